@@ -42,8 +42,8 @@ func main() {
 		kafka := testkit.StartKafka(t, testkit.KafkaOptions{Version: *version, JVM: []string{"-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"}})
 		s := newStage(t, postgres, kafka, *schema)
 		loop, poller := contender{"plain loop", stage.plainLoop}, contender{"poller", stage.poller}
-		s.measure(poller, 2**events) // these warm the broker up
-		s.measure(loop, *events)
+		s.measure(poller, 20**events) // these warm the broker up
+		s.measure(loop, 10**events)
 
 		fmt.Println("| Published rows | Backlog | Reader | Events a second | Ratio | Peak memory |\n|---:|---:|---|---:|---:|---:|")
 		compare := func(published int, contenders ...contender) {

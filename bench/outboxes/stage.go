@@ -74,13 +74,20 @@ func (s stage) timeRelay(topic string, events int, done string) run {
 	s.Binary = testkit.Binary(s.t)
 	began := time.Now()
 	relay := s.Start()
-	for s.count(topic) < events || !testkit.Value[bool](s.DB, done) {
+	var took time.Duration
+	for {
+		sent := s.count(topic)
+		took = time.Since(began) // a query sees the table as it was when it began
+		if sent >= events && testkit.Value[bool](s.DB, done) {
+			break
+		}
 		if !relay.Running() {
 			s.t.Fatalf("the relay has ended:\n%s", relay.Log())
 		}
-		time.Sleep(10 * time.Millisecond)
+		// Asking costs the servers time, so it waits for a third of what seems to be left.
+		time.Sleep(max(5*time.Millisecond, took*time.Duration(events-sent)/time.Duration(3*max(sent, events/2))))
 	}
-	r := run{took: time.Since(began), peakRSS: relay.Usage().PeakRSS}
+	r := run{took: took, peakRSS: relay.Usage().PeakRSS}
 	relay.Stop()
 	return r
 }

@@ -116,14 +116,13 @@ func (p *poller) run(ctx context.Context) (err error) {
 
 func (p *poller) admit(ctx context.Context, f *flight) error {
 	p.flights.number(f, p.admitted+1)
-	for i, row := range f.Rows {
-		origin := event.Origin{Feed: f.feed, Position: event.Position{Row: p.admitted + 1}, Committed: f.Entries[i].Written}
+	for entry, row := range f.Rows {
+		origin := event.Origin{Feed: f.feed, Position: event.Position{Row: p.admitted + 1}, Committed: entry.Written}
 		if err := p.pipeline.deliver(ctx, event.Event{Origin: origin, Row: row}); err != nil {
 			return err
 		}
 		p.admitted++
 	}
-	f.Rows = nil // the sender has its own copy
 	return p.pipeline.flush(ctx, true)
 }
 

@@ -25,8 +25,8 @@ var ErrReshaped = errors.New("the table's columns have changed")
 // Claim is a batch of rows that have been locked and read.
 type Claim struct {
 	Entries []Entry
-	Rows    []router.Row // of Entries, in the shape of Description.Shape
 
+	rows  packedRows
 	queue Queue
 	pool  *pgxpool.Pool
 	// bounds holds each partition's condition. Queries go through the root, which
@@ -43,35 +43,46 @@ type Claim struct {
 // for a row's lock, so it cannot deadlock with the application. The pool's
 // connections must have QueueSettings.
 func (l *Listing) Claim(ctx context.Context, pool *pgxpool.Pool, batch []Entry) (*Claim, error) {
-	c := &Claim{queue: l.queue, pool: pool}
-	rows, err := c.read(ctx, batch)
-	if err != nil {
+	c := &Claim{queue: l.queue, pool: pool, rows: make(packedRows, 0, min(l.rowBytes*len(batch)*9/8, batchBytes))}
+	if err := c.read(ctx, batch); err != nil {
 		c.Release()
 		return nil, fmt.Errorf("reading %s: %w", l.queue.Table.Name, err)
 	}
-	c.Entries, c.Rows = make([]Entry, 0, len(batch)), rows[:0]
-	for i, entry := range batch {
-		if rows[i] == nil || l.blocked[entry.key] {
+	c.Entries = make([]Entry, 0, len(batch))
+	for _, entry := range batch {
+		if !entry.read || l.blocked[entry.key] {
 			l.holdBack(entry)
 			continue
 		}
-		c.Entries, c.Rows = append(c.Entries, entry), append(c.Rows, rows[i])
+		c.Entries = append(c.Entries, entry)
 	}
+	l.rowBytes = len(c.rows) / len(batch)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expiry = time.AfterFunc(holdLimit, c.Release)
 	return c, nil
 }
 
-func (c *Claim) read(ctx context.Context, batch []Entry) (rows []router.Row, err error) {
+func (c *Claim) read(ctx context.Context, batch []Entry) error {
 	if err := c.begin(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	if err := c.findBounds(ctx, batch); err != nil {
-		return nil, err
+		return err
 	}
-	rows = make([]router.Row, len(batch))
-	return rows, c.find(ctx, c.tx.Conn(), batch, readRows, func(i int, row router.Row) { rows[i] = cloneRow(row) })
+	return c.find(ctx, c.tx.Conn(), batch, readRows, func(i int, row router.Row) { batch[i].read, batch[i].start = true, c.rows.add(row) })
+}
+
+// Rows yields the row of each entry, in the shape of Description.Shape, and then
+// lets go of them. A row is valid until the next.
+func (c *Claim) Rows(yield func(Entry, router.Row) bool) {
+	rows, row := c.rows, make(router.Row, len(c.queue.Table.Columns))
+	c.rows = nil
+	for _, entry := range c.Entries {
+		if rows.read(entry.start, row); !yield(entry, row) {
+			return
+		}
+	}
 }
 
 // begin leaves the planner only the tuples' addresses. It would take a partition's
@@ -128,7 +139,7 @@ func (c *Claim) mark(ctx context.Context, batch []Entry) (err error) {
 		statement = "DELETE FROM " + q.Table.Name.SQL()
 	}
 	for part, tuples := range byPartition(batch) {
-		tag, err := onTuples(ctx, c.tx.Conn(), statement+c.where(part), tuples).Close()
+		tag, err := onTuples(ctx, c.tx.Conn(), statement+c.where(part), tuples, nil).Close()
 		if err != nil {
 			return err
 		}

@@ -72,7 +72,7 @@ func TestClaimTakesNoLaterRowsAfterARewrite(t *testing.T) {
 	claim, err := q.listing.Claim(t.Context(), q.pool, q.batch)
 	testkit.Must(t, err)
 	defer claim.Release()
-	if len(claim.Rows) > 0 {
-		t.Fatalf("claimed %q in the place of rows 3 and 4", claim.Rows)
+	for _, row := range claim.Rows {
+		t.Errorf("claimed %q in the place of rows 3 and 4", row)
 	}
 }

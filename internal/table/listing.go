@@ -18,6 +18,9 @@ import (
 // batchBytes bounds the payloads of a batch, as far as their stored size tells.
 const batchBytes = 2 << 20
 
+// postgresEpoch is the year 2000, from which a binary timestamp counts, in Unix microseconds.
+const postgresEpoch = 946_684_800_000_000
+
 // Version names one version of a row. It needs no primary key, and stops matching
 // once anyone updates, deletes or moves the row.
 type Version struct {
@@ -40,6 +43,8 @@ type Entry struct {
 
 	key   uint64 // a hash; 0 for a null key, which has no order
 	bytes int
+	read  bool // it has been claimed, and its row is at start
+	start int
 }
 
 // Listing goes through the rows that were waiting at one moment, in order.
@@ -59,6 +64,8 @@ type Listing struct {
 	fetched []Entry
 	next    int // in fetched
 	batch   []Entry
+	// rowBytes is the mean of the last claim, which sizes the next one's memory.
+	rowBytes int
 	// blocked holds the keys with a row that could not be claimed. Whoever has that
 	// row may yet give it back, so the key's later rows wait for another Listing.
 	blocked map[uint64]bool
@@ -90,9 +97,9 @@ func (q Queue) declare() string {
 	// OFFSET 0 keeps the planner from walking the primary key through every
 	// delivered row to save itself the sort.
 	return fmt.Sprintf(`CLOSE ALL; DECLARE waiting BINARY NO SCROLL CURSOR WITH HOLD FOR
-		SELECT part, tuple, writer, coalesce(key, 0), coalesce(bytes, 0), coalesce(written, 0), era
+		SELECT *
 		FROM (SELECT tableoid, ctid, xmin, `+eraSQL+`, %s, %s, %s, %s%s OFFSET 0) listed (part, tuple, writer, era, key, bytes, written, %s)
-		ORDER BY %[6]s;`, key, bytes, q.written(), quoteAll(order), q.waiting(), strings.Join(aliases, ", "))
+		ORDER BY %[6]s;`, key, bytes, cmp.Or(q.writtenColumn(), unknown), quoteAll(order), q.waiting(), strings.Join(aliases, ", "))
 }
 
 // Next returns the next batch to claim, which is empty at the end. It is valid
@@ -124,16 +131,29 @@ func (l *Listing) fetch(ctx context.Context) error {
 	results := l.conn.Exec(ctx, l.declare+"FETCH "+strconv.Itoa(l.size)+" FROM waiting")
 	for results.NextResult() {
 		for rows := results.ResultReader(); rows.NextRow(); {
-			v, be := rows.Values(), binary.BigEndian
-			tuple := pgtype.TID{BlockNumber: be.Uint32(v[1]), OffsetNumber: be.Uint16(v[1][4:]), Valid: true}
-			l.fetched = append(l.fetched, Entry{
-				Version: Version{part: be.Uint32(v[0]), tuple: tuple, xmin: be.Uint32(v[2]), era: be.Uint64(v[6])},
-				key:     be.Uint64(v[3]), bytes: int(be.Uint64(v[4])), Written: cmp.Or(int64(be.Uint64(v[5])), l.began.UnixMicro()),
-			})
+			l.fetched = append(l.fetched, l.decode(rows.Values()))
 		}
 	}
 	l.declare, l.ended = "", len(l.fetched) < l.size
 	return results.Close()
+}
+
+func (l *Listing) decode(values [][]byte) Entry {
+	number := func(value []byte) uint64 {
+		if value == nil {
+			return 0
+		}
+		return binary.BigEndian.Uint64(value)
+	}
+	entry := Entry{
+		Version: decodeVersion(binary.BigEndian.Uint32(values[0]), values[1:]),
+		key:     number(values[4]), bytes: int(number(values[5])), Written: l.began.UnixMicro(),
+	}
+	// Infinite times, which are the extremes of an int64, fail this test too.
+	if written := int64(number(values[6])); written > 0 && written < entry.Written-postgresEpoch {
+		entry.Written = postgresEpoch + written
+	}
+	return entry
 }
 
 // holdBack leaves a row, and the later ones of its key, for another Listing.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -102,16 +101,24 @@ const unknown = "NULL::bigint"
 
 var presentTime = regexp.MustCompile(`^(CURRENT_TIMESTAMP|now\(|(clock|statement|transaction)_timestamp\()`)
 
+// writtenColumn is the quoted column that says when a row was written, if any does.
+func (q Queue) writtenColumn() string {
+	for _, c := range q.Table.Columns {
+		if c.Type == pgtype.TimestamptzOID && (c.Name == "created_at" || presentTime.MatchString(c.Default)) {
+			return postgres.Quote(c.Name)
+		}
+	}
+	return ""
+}
+
 // written is SQL for when a row was written, in Unix microseconds; NULL if the
 // table does not say.
 func (q Queue) written() string {
-	i := slices.IndexFunc(q.Table.Columns, func(c Column) bool {
-		return c.Type == pgtype.TimestamptzOID && (c.Name == "created_at" || presentTime.MatchString(c.Default))
-	})
-	if i < 0 {
+	column := q.writtenColumn()
+	if column == "" {
 		return unknown
 	}
-	return fmt.Sprintf("CASE WHEN isfinite(%[1]s) THEN (date_part('epoch', least(%[1]s, now())) * 1000000::float8)::bigint END", postgres.Quote(q.Table.Columns[i].Name))
+	return fmt.Sprintf("CASE WHEN isfinite(%[1]s) THEN (date_part('epoch', least(%[1]s, now())) * 1000000::float8)::bigint END", column)
 }
 
 // Oldest returns when the oldest waiting row was written, or the zero time if

@@ -1,16 +1,16 @@
 package table
 
 import (
-	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"outboxd/internal/postgres"
 	"outboxd/internal/router"
 )
 
@@ -24,6 +24,8 @@ const (
 
 	selectVersion  = "SELECT ctid, xmin, " + eraSQL
 	versionColumns = 3
+
+	formatsDoNotFit = "08P01"
 )
 
 // find visits the entries of a batch whose rows are unchanged and, if the lookup
@@ -33,21 +35,26 @@ func (c *Claim) find(ctx context.Context, conn *pgx.Conn, batch []Entry, query l
 	for i, entry := range batch {
 		places[entry.Version] = i
 	}
+	formats := slices.Repeat([]int16{pgtype.BinaryFormatCode}, versionColumns)
+	if query == readRows {
+		formats = append(formats, make([]int16, len(c.queue.Table.Columns))...)
+	}
 	for part, tuples := range byPartition(batch) {
-		rows := onTuples(ctx, conn, fmt.Sprintf(string(query), c.queue.Table.Name.SQL()+c.where(part)), tuples)
+		rows := onTuples(ctx, conn, fmt.Sprintf(string(query), c.queue.Table.Name.SQL()+c.where(part)), tuples, formats)
 		fields := rows.FieldDescriptions()
 		reshaped := query == readRows && len(fields) > 0 && !c.queue.Table.fits(fields[versionColumns:])
 		for rows.NextRow() {
 			values := rows.Values()
-			if i, listed := places[parseVersion(part, values[0], values[1], values[2])]; listed {
+			if i, listed := places[decodeVersion(part, values)]; listed {
 				visit(i, values[versionColumns:])
 			}
 		}
-		if _, err := rows.Close(); err != nil {
-			return err
-		}
-		if reshaped {
+		_, err := rows.Close()
+		if reshaped || postgres.Code(err) == formatsDoNotFit {
 			return ErrReshaped
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -66,36 +73,21 @@ func (c *Claim) where(part uint32) string {
 	return fmt.Sprintf(" WHERE ctid = ANY ($1) AND tableoid = %d%s", part, c.bounds[part])
 }
 
-// onTuples runs a statement that is planned afresh, and yields text.
-func onTuples(ctx context.Context, conn *pgx.Conn, sql string, tuples []pgtype.TID) *pgconn.ResultReader {
+// onTuples runs a statement that is planned afresh.
+func onTuples(ctx context.Context, conn *pgx.Conn, sql string, tuples []pgtype.TID, formats []int16) *pgconn.ResultReader {
 	array, _ := conn.TypeMap().Encode(pgtype.TIDArrayOID, pgtype.BinaryFormatCode, tuples, nil) // cannot fail
-	return conn.PgConn().ExecParams(ctx, sql, [][]byte{array}, []uint32{pgtype.TIDArrayOID}, []int16{pgtype.BinaryFormatCode}, nil)
+	return conn.PgConn().ExecParams(ctx, sql, [][]byte{array}, []uint32{pgtype.TIDArrayOID}, []int16{pgtype.BinaryFormatCode}, formats)
 }
 
-// parseVersion reads a ctid such as (7,12), an xmin and an era.
-func parseVersion(part uint32, ctid, xmin, era []byte) Version {
-	number := func(digits []byte) uint64 {
-		n, _ := strconv.ParseUint(string(digits), 10, 64)
-		return n
-	}
-	block, offset, _ := bytes.Cut(bytes.Trim(ctid, "()"), []byte(","))
-	tuple := pgtype.TID{BlockNumber: uint32(number(block)), OffsetNumber: uint16(number(offset)), Valid: true}
-	return Version{part: part, tuple: tuple, xmin: uint32(number(xmin)), era: number(era)}
+// decodeVersion reads a ctid, an xmin and an era in binary.
+func decodeVersion(part uint32, values [][]byte) Version {
+	be := binary.BigEndian
+	tuple := pgtype.TID{BlockNumber: be.Uint32(values[0]), OffsetNumber: be.Uint16(values[0][4:]), Valid: true}
+	return Version{part: part, tuple: tuple, xmin: be.Uint32(values[1]), era: be.Uint64(values[2])}
 }
 
 func (d Description) fits(fields []pgconn.FieldDescription) bool {
 	return slices.EqualFunc(d.Columns, fields, func(c Column, f pgconn.FieldDescription) bool {
 		return c.Name == f.Name && c.Type == f.DataTypeOID
 	})
-}
-
-// cloneRow makes one allocation of all the values.
-func cloneRow(values router.Row) router.Row {
-	data, row := bytes.Join(values, nil), make(router.Row, len(values))
-	for i, value := range values {
-		if value != nil {
-			row[i], data = data[:len(value):len(value)], data[len(value):]
-		}
-	}
-	return row
 }

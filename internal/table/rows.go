@@ -1,0 +1,37 @@
+package table
+
+import (
+	"encoding/binary"
+
+	"outboxd/internal/router"
+)
+
+const nullLength = -1
+
+// packedRows holds rows end to end, with no pointers for the collector to follow.
+type packedRows []byte
+
+// add copies a row, and returns where it begins.
+func (p *packedRows) add(row router.Row) int {
+	start, data := len(*p), *p
+	for _, value := range row {
+		if value == nil {
+			data = binary.AppendVarint(data, nullLength)
+		} else {
+			data = append(binary.AppendVarint(data, int64(len(value))), value...)
+		}
+	}
+	*p = data
+	return start
+}
+
+// read fills row with the values that begin at start.
+func (p packedRows) read(start int, row router.Row) {
+	rest := p[start:]
+	for i := range row {
+		length, prefix := binary.Varint(rest)
+		if row[i], rest = nil, rest[prefix:]; length != nullLength {
+			row[i], rest = rest[:length:length], rest[length:]
+		}
+	}
+}

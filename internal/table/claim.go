@@ -26,7 +26,7 @@ var ErrReshaped = errors.New("the table's columns have changed")
 type Claim struct {
 	Entries []Entry
 
-	rows  packedRows
+	rows  *packedRows
 	queue Queue
 	pool  *pgxpool.Pool
 	// bounds holds each partition's condition. Queries go through the root, which
@@ -43,7 +43,7 @@ type Claim struct {
 // for a row's lock, so it cannot deadlock with the application. The pool's
 // connections must have QueueSettings.
 func (l *Listing) Claim(ctx context.Context, pool *pgxpool.Pool, batch []Entry) (*Claim, error) {
-	c := &Claim{queue: l.queue, pool: pool, rows: make(packedRows, 0, min(l.rowBytes*len(batch)*9/8, batchBytes))}
+	c := &Claim{queue: l.queue, pool: pool, rows: borrowRows()}
 	if err := c.read(ctx, batch); err != nil {
 		c.Release()
 		return nil, fmt.Errorf("reading %s: %w", l.queue.Table.Name, err)
@@ -56,7 +56,6 @@ func (l *Listing) Claim(ctx context.Context, pool *pgxpool.Pool, batch []Entry) 
 		}
 		c.Entries = append(c.Entries, entry)
 	}
-	l.rowBytes = len(c.rows) / len(batch)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expiry = time.AfterFunc(holdLimit, c.Release)
@@ -78,6 +77,7 @@ func (c *Claim) read(ctx context.Context, batch []Entry) error {
 func (c *Claim) Rows(yield func(Entry, router.Row) bool) {
 	rows, row := c.rows, make(router.Row, len(c.queue.Table.Columns))
 	c.rows = nil
+	defer rows.giveBack()
 	for _, entry := range c.Entries {
 		if rows.read(entry.start, row); !yield(entry, row) {
 			return

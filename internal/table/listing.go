@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"outboxd/internal/postgres"
 )
@@ -25,7 +24,7 @@ const postgresEpoch = 946_684_800_000_000
 // once anyone updates, deletes or moves the row.
 type Version struct {
 	part  uint32
-	tuple pgtype.TID
+	tuple [tidBytes]byte
 	xmin  uint32
 	era   uint64
 }
@@ -64,8 +63,6 @@ type Listing struct {
 	fetched []Entry
 	next    int // in fetched
 	batch   []Entry
-	// rowBytes is the mean of the last claim, which sizes the next one's memory.
-	rowBytes int
 	// blocked holds the keys with a row that could not be claimed. Whoever has that
 	// row may yet give it back, so the key's later rows wait for another Listing.
 	blocked map[uint64]bool

@@ -2,6 +2,7 @@ package table
 
 import (
 	"encoding/binary"
+	"sync"
 
 	"outboxd/internal/router"
 )
@@ -10,6 +11,19 @@ const nullLength = -1
 
 // packedRows holds rows end to end, with no pointers for the collector to follow.
 type packedRows []byte
+
+var spareRows = sync.Pool{New: func() any { return new(packedRows) }}
+
+func borrowRows() *packedRows {
+	p, _ := spareRows.Get().(*packedRows)
+	return p
+}
+
+func (p *packedRows) giveBack() {
+	if *p = (*p)[:0]; cap(*p) <= 2*batchBytes {
+		spareRows.Put(p)
+	}
+}
 
 // add copies a row, and returns where it begins.
 func (p *packedRows) add(row router.Row) int {
@@ -26,8 +40,8 @@ func (p *packedRows) add(row router.Row) int {
 }
 
 // read fills row with the values that begin at start.
-func (p packedRows) read(start int, row router.Row) {
-	rest := p[start:]
+func (p *packedRows) read(start int, row router.Row) {
+	rest := (*p)[start:]
 	for i := range row {
 		length, prefix := binary.Varint(rest)
 		if row[i], rest = nil, rest[prefix:]; length != nullLength {

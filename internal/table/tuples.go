@@ -24,6 +24,7 @@ const (
 
 	selectVersion  = "SELECT ctid, xmin, " + eraSQL
 	versionColumns = 3
+	tidBytes       = 6
 
 	formatsDoNotFit = "08P01"
 )
@@ -60,10 +61,11 @@ func (c *Claim) find(ctx context.Context, conn *pgx.Conn, batch []Entry, query l
 	return nil
 }
 
-func byPartition(batch []Entry) map[uint32][]pgtype.TID {
-	parts := map[uint32][]pgtype.TID{}
+// byPartition returns each partition's tuples, as the elements of a binary array.
+func byPartition(batch []Entry) map[uint32][]byte {
+	parts := map[uint32][]byte{}
 	for _, entry := range batch {
-		parts[entry.part] = append(parts[entry.part], entry.tuple)
+		parts[entry.part] = append(binary.BigEndian.AppendUint32(parts[entry.part], tidBytes), entry.tuple[:]...)
 	}
 	return parts
 }
@@ -74,16 +76,16 @@ func (c *Claim) where(part uint32) string {
 }
 
 // onTuples runs a statement that is planned afresh.
-func onTuples(ctx context.Context, conn *pgx.Conn, sql string, tuples []pgtype.TID, formats []int16) *pgconn.ResultReader {
-	array, _ := conn.TypeMap().Encode(pgtype.TIDArrayOID, pgtype.BinaryFormatCode, tuples, nil) // cannot fail
+func onTuples(ctx context.Context, conn *pgx.Conn, sql string, tuples []byte, formats []int16) *pgconn.ResultReader {
+	const dimensions, nulls, lowerBound, elementBytes = 1, 0, 1, 4 + tidBytes
+	array, _ := binary.Append(nil, binary.BigEndian, []uint32{dimensions, nulls, pgtype.TIDOID, uint32(len(tuples) / elementBytes), lowerBound}) // cannot fail
+	array = append(array, tuples...)
 	return conn.PgConn().ExecParams(ctx, sql, [][]byte{array}, []uint32{pgtype.TIDArrayOID}, []int16{pgtype.BinaryFormatCode}, formats)
 }
 
 // decodeVersion reads a ctid, an xmin and an era in binary.
 func decodeVersion(part uint32, values [][]byte) Version {
-	be := binary.BigEndian
-	tuple := pgtype.TID{BlockNumber: be.Uint32(values[0]), OffsetNumber: be.Uint16(values[0][4:]), Valid: true}
-	return Version{part: part, tuple: tuple, xmin: be.Uint32(values[1]), era: be.Uint64(values[2])}
+	return Version{part: part, tuple: [tidBytes]byte(values[0]), xmin: binary.BigEndian.Uint32(values[1]), era: binary.BigEndian.Uint64(values[2])}
 }
 
 func (d Description) fits(fields []pgconn.FieldDescription) bool {

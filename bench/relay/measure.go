@@ -22,6 +22,7 @@ type sample struct {
 	rate         float64 // events a second
 	cpuPerEvent  time.Duration
 	cores        float64
+	walsender    float64 // the share of a core that it used
 	peakRSS      uint64
 	firstEvent   time.Duration
 	median, tail time.Duration
@@ -31,7 +32,8 @@ func (s sample) String() string {
 	if s.rate == 0 {
 		return fmt.Sprintf("p50 %s, p99 %s, %.4f cores, %d MB", s.median, s.tail, s.cores, s.peakRSS/1e6)
 	}
-	return fmt.Sprintf("%.0f/s, %s of CPU each, %d MB, first after %s", s.rate, s.cpuPerEvent, s.peakRSS/1e6, s.firstEvent.Round(time.Millisecond))
+	return fmt.Sprintf("%.0f/s, %s of CPU each, %d MB, first after %s, walsender %.0f%% busy",
+		s.rate, s.cpuPerEvent, s.peakRSS/1e6, s.firstEvent.Round(time.Millisecond), 100*s.walsender)
 }
 
 func (prepare contender) measure(h *heat) sample {
@@ -49,9 +51,10 @@ func (prepare contender) measure(h *heat) sample {
 
 // point is a moment of a run.
 type point struct {
-	at     time.Time
-	events int
-	cpu    time.Duration
+	at        time.Time
+	events    int
+	cpu       time.Duration
+	walsender time.Duration // its CPU
 }
 
 // between reports on the stretch of a run that counts.
@@ -59,6 +62,7 @@ func between(points []point, events int) (s sample) {
 	from, to := interpolate(points, int(windowStart*float64(events))), interpolate(points, int(windowEnd*float64(events)))
 	s.rate = float64(to.events-from.events) / to.at.Sub(from.at).Seconds()
 	s.cpuPerEvent = (to.cpu - from.cpu) / time.Duration(to.events-from.events)
+	s.walsender = float64(to.walsender-from.walsender) / float64(to.at.Sub(from.at))
 	return s
 }
 
@@ -67,9 +71,10 @@ func interpolate(points []point, events int) point {
 	before, after := points[i-1], points[i]
 	share := float64(events-before.events) / float64(after.events-before.events)
 	return point{
-		events: events,
-		at:     before.at.Add(time.Duration(share * float64(after.at.Sub(before.at)))),
-		cpu:    before.cpu + time.Duration(share*float64(after.cpu-before.cpu)),
+		events:    events,
+		at:        before.at.Add(time.Duration(share * float64(after.at.Sub(before.at)))),
+		cpu:       before.cpu + time.Duration(share*float64(after.cpu-before.cpu)),
+		walsender: before.walsender + time.Duration(share*float64(after.walsender-before.walsender)),
 	}
 }
 
@@ -78,11 +83,19 @@ func (h *heat) measureBacklog(launch func() *testkit.Process) sample {
 	process := launch()
 	points := []point{{at: began}}
 	var first time.Duration
+	var walsender int
 	for points[len(points)-1].events < h.events {
 		asked := time.Now()
 		written, err := h.written(h.t.Context())
 		testkit.Must(h.t, err)
-		points = append(points, point{at: time.Now(), events: written, cpu: process.Usage().CPU})
+		now := point{at: time.Now(), events: written, cpu: process.Usage().CPU}
+		if walsender == 0 && written > 0 && h.kind == drain {
+			walsender = testkit.Value[int](h.stack.DB, "SELECT active_pid FROM pg_replication_slots WHERE slot_name = $1", h.id)
+		}
+		if walsender != 0 {
+			now.walsender = testkit.UsageOf(h.t, walsender).CPU
+		}
+		points = append(points, now)
 		if time.Since(began) > runLimit || !process.Running() {
 			h.t.Fatalf("only %d of %d events arrived", written, h.events)
 		}

@@ -13,10 +13,11 @@ import (
 
 // figure is one quantity of a sample.
 type figure struct {
-	name   string
-	of     func(sample) float64
-	more   bool    // more is better
-	target float64 // how many times better than Debezium; 0 for none
+	name    string
+	of      func(sample) float64
+	context bool    // it explains another figure, and has no ratio
+	more    bool    // more is better
+	target  float64 // how many times better than Debezium; 0 for none
 }
 
 func (f figure) atLeast(target float64) figure {
@@ -33,6 +34,7 @@ var (
 	firstEvent  = figure{name: "start to first event, ms", of: func(s sample) float64 { return in(time.Millisecond, s.firstEvent) }}
 	median      = figure{name: "p50, ms", of: func(s sample) float64 { return in(time.Millisecond, s.median) }}
 	tail        = figure{name: "p99, ms", of: func(s sample) float64 { return in(time.Millisecond, s.tail) }}
+	walsender   = figure{name: "walsender busy, %", context: true, of: func(s sample) float64 { return 100 * s.walsender }}
 	cores       = figure{name: "CPU, cores", of: func(s sample) float64 { return s.cores }}
 )
 
@@ -89,7 +91,7 @@ func summarise(s scenario, outboxd, debezium, limit []sample) (results []result)
 // ratio is how many times better outboxd did; 0 if it ran alone.
 func (r result) ratio() float64 {
 	switch {
-	case len(r.debezium) == 0:
+	case len(r.debezium) == 0 || r.context:
 		return 0
 	case r.more:
 		return r.outboxd.median() / r.debezium.median()

@@ -48,10 +48,10 @@ func (s scenario) withDefaults(scale float64) scenario {
 
 var headline = []scenario{
 	{name: "bulk drain", events: 2_000_000, withLimit: true, figures: []figure{
-		rate.atLeast(2), cpuPerEvent.atLeast(5), memory.atLeast(20), firstEvent.atLeast(20),
+		rate.atLeast(2), walsender, cpuPerEvent.atLeast(5), memory.atLeast(20), firstEvent.atLeast(20),
 	}},
-	{name: "1 per transaction", events: 1_000_000, perTransaction: 1, withLimit: true, figures: []figure{rate.atLeast(1.6)}},
-	{name: "4 kB events", events: 200_000, perTransaction: 10, payloadBytes: 4096, withLimit: true, figures: []figure{rate.atLeast(2.5)}},
+	{name: "1 per transaction", events: 1_000_000, perTransaction: 1, withLimit: true, figures: []figure{rate.atLeast(1.6), walsender}},
+	{name: "4 kB events", events: 200_000, perTransaction: 10, payloadBytes: 4096, withLimit: true, figures: []figure{rate.atLeast(2.5), walsender}},
 	{name: "first snapshot", kind: snapshot, events: 2_000_000, withLimit: true, figures: []figure{rate.atLeast(2)}},
 	{name: "1,000 tx/s", kind: steady, figures: []figure{median.atLeast(2), tail.atLeast(1), cores.atLeast(4)}},
 }
@@ -104,13 +104,14 @@ var wideScenarios = []scenario{
 	{name: "one hot key", keys: 1, topics: 1},
 	{name: "1,000 topics", topics: 1000, partitions: 1},
 	{name: "5,000 partitions", topics: 10, partitions: 500, keys: 100_000},
-	{name: "900 kB payloads", events: 1000, perTransaction: 1, payloadBytes: 900_000, withLimit: true},
+	{name: "900 kB payloads", events: 1000, perTransaction: 1, payloadBytes: 900_000, withLimit: true, figures: []figure{rate, walsender, memory}},
 	{name: "50 columns", events: 300_000, extraColumns: 45},
 	{name: "1 ms to PostgreSQL", postgresDelay: time.Millisecond},
 	{name: "20 ms to PostgreSQL", postgresDelay: 20 * time.Millisecond},
 	{name: "1 ms to Kafka", kafkaDelay: time.Millisecond},
 	{name: "20 ms to Kafka", kafkaDelay: 20 * time.Millisecond},
 	{name: "20 ms to Kafka, 1,000 tx/s", kind: steady, kafkaDelay: 20 * time.Millisecond, figures: []figure{median, tail}},
-	{name: "99% other tables", events: 50_000, perTransaction: 1, otherRows: 99, withLimit: true},
+	// With fewer events, most would wait in the socket by the time that a JVM has warmed up.
+	{name: "99% other tables", events: 200_000, perTransaction: 1, otherRows: 99, withLimit: true, figures: []figure{rate, walsender, memory}},
 	{name: "idle", kind: idle, figures: []figure{cores, memory}},
 }

@@ -183,11 +183,17 @@ type Usage struct {
 // Usage reads the running process's usage from /proc.
 func (p *Process) Usage() Usage {
 	p.t.Helper()
-	proc, err := procfs.NewProc(p.Pid())
-	Must(p.t, err)
+	return UsageOf(p.t, p.Pid())
+}
+
+// UsageOf reads any process's usage from /proc.
+func UsageOf(t TB, pid int) Usage {
+	t.Helper()
+	proc, err := procfs.NewProc(pid)
+	Must(t, err)
 	stat, err := proc.Stat()
-	Must(p.t, err)
+	Must(t, err)
 	status, err := proc.NewStatus()
-	Must(p.t, err)
+	Must(t, err)
 	return Usage{CPU: time.Duration(stat.CPUTime() * float64(time.Second)), RSS: status.VmRSS, PeakRSS: status.VmHWM}
 }

@@ -28,4 +28,5 @@ func tuneRuntime(options kafka.Options) {
 		runtime.GOMAXPROCS(1)
 	}
 	relaxTimers()
+	unmapStartupCode()
 }

@@ -2,5 +2,6 @@
 
 package main
 
-// relaxTimers needs Linux.
-func relaxTimers() {}
+// These need Linux.
+func relaxTimers()      {}
+func unmapStartupCode() {}

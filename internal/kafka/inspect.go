@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -79,10 +80,13 @@ func (c *Cluster) configs(kind sarama.ConfigResourceType, names []string, settin
 		request.Resources = append(request.Resources, &sarama.ConfigResource{Type: kind, Name: name, ConfigNames: settings})
 	}
 	response, err := callAny(c, (*sarama.Broker).DescribeConfigs, request)
+	configs := map[string]map[string]string{}
+	if errors.Is(err, ErrTooOld) {
+		return configs, nil // some servers that speak Kafka's protocol have no such request
+	}
 	if err != nil {
 		return nil, err
 	}
-	configs := map[string]map[string]string{}
 	for _, resource := range response.Resources {
 		configs[resource.Name] = map[string]string{}
 		for _, entry := range resource.Configs {

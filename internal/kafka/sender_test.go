@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 	"go.uber.org/goleak"
 
 	"outboxd/internal/event"
@@ -29,11 +31,11 @@ type senderRig struct {
 	broker *kfake.Cluster
 }
 
-func newSenderRig(t *testing.T, transactionalID string) senderRig {
+func newSenderRig(t *testing.T, transactionalID string, options ...kfake.Opt) senderRig {
 	t.Helper()
 	running := goleak.IgnoreCurrent()
 	t.Cleanup(func() { goleak.VerifyNone(t, running) })
-	broker := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, ordersTopic))
+	broker := kfake.MustCluster(append(options, kfake.NumBrokers(1), kfake.SeedTopics(1, ordersTopic))...)
 	t.Cleanup(broker.Close)
 	cluster := Open(context.WithoutCancel(t.Context()), Options{Brokers: broker.ListenAddrs(), BufferBytes: 1 << 20})
 	t.Cleanup(cluster.Close)
@@ -134,5 +136,19 @@ func TestCloseInTheMiddleOfRetriesLeavesNoGoroutine(t *testing.T) {
 				t.Error("abandoned records count as delivered")
 			}
 		})
+	}
+}
+
+func TestOutsizedRecordIsLeftToABrokerThatCannotNameItsLimit(t *testing.T) {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.DescribeConfigs.Int16(), -1)
+	r := newSenderRig(t, "", kfake.MaxVersions(versions))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := r.Send(ctx, &router.Record{Topic: ordersTopic, Value: make([]byte, 2*requestBytes)}, event.Event{}); err != nil {
+		t.Fatal(err)
+	}
+	if recalled, err := r.Recall(ctx); err != nil || len(recalled) != 1 || recalled[0].Reason == nil {
+		t.Fatalf("%d records came back: %v", len(recalled), err)
 	}
 }

@@ -17,6 +17,11 @@ import (
 // Format is the version of the stored form.
 const Format = 1
 
+// tailOffsets is how much of the topic's end is read first. The rest may be huge,
+// since compaction comes late and keeps each transaction's marker. A former owner
+// writes a few records before it finds its lock gone, never this many.
+const tailOffsets = 4096
+
 // Stored is what a state topic holds. Each owner writes under its own term as
 // the key, and the highest term counts, so a frozen owner that wakes cannot put
 // an old position back.
@@ -32,7 +37,7 @@ func Peek(cluster *kafka.Cluster, topic string) (Stored, error) {
 	return read(cluster, topic, func(span kafka.Span) int64 { return span.Stable })
 }
 
-// Read reads the whole topic, as an owner must once it has fenced the last.
+// Read waits for open transactions too, as an owner must once it has fenced the last.
 func Read(cluster *kafka.Cluster, topic string) (Stored, error) {
 	return read(cluster, topic, func(span kafka.Span) int64 { return span.End })
 }
@@ -50,8 +55,7 @@ func read(cluster *kafka.Cluster, topic string, end func(kafka.Span) int64) (Sto
 	}
 	stored := Stored{terms: map[int64]bool{}}
 	var newest []byte
-	spans[0].End = end(spans[0])
-	err = cluster.Scan(spans[0], func(record kafka.Stored) error {
+	visit := func(record kafka.Stored) error {
 		term, err := strconv.ParseInt(string(record.Key), 10, 64)
 		if err != nil {
 			return fault.New("set kafka.state_topic to a topic that only this relay uses", "topic %s holds records that are not outboxd's state", topic)
@@ -60,7 +64,12 @@ func read(cluster *kafka.Cluster, topic string, end func(kafka.Span) int64) (Sto
 			stored.term, stored.Time, newest = term, record.Timestamp, append(newest[:0], record.Value...)
 		}
 		return nil
-	})
+	}
+	part := kafka.Span{Topic: topic, Start: end(spans[0])}
+	for length := int64(tailOffsets); err == nil && newest == nil && part.Start > spans[0].Start; length *= 2 {
+		part.Start, part.End = max(part.Start-length, spans[0].Start), part.Start
+		err = cluster.Scan(part, visit)
+	}
 	if err != nil || newest == nil {
 		return stored, explain(topic, err)
 	}
@@ -101,16 +110,20 @@ func OnePartition(topic string, partitions int) error {
 		"the state topic %s has %d partitions, and must have one", topic, partitions)
 }
 
+// TopicConfig has a state topic compacted soon, the markers of transactions too.
+func TopicConfig() map[string]string {
+	return map[string]string{cleanupPolicy: "compact", "segment.bytes": "1048576", "delete.retention.ms": "600000"}
+}
+
+const cleanupPolicy = "cleanup.policy"
+
 // CreateTopic gives create the settings of a state topic.
 func CreateTopic(topic string, create func(string, kafka.TopicSettings) error) error {
-	// Small segments are compacted soon, which keeps the scan at start short.
-	settings := kafka.TopicSettings{Partitions: 1, ReplicationFactor: -1, Config: map[string]string{
-		"cleanup.policy": "compact", "segment.bytes": "1048576",
-	}}
+	settings := kafka.TopicSettings{Partitions: 1, ReplicationFactor: -1, Config: TopicConfig()}
 	err := create(topic, settings)
 	if _, refused := errors.AsType[kafka.RefusedError](err); refused {
-		// Hosted clusters set a floor under the segment size.
-		delete(settings.Config, "segment.bytes")
+		// Hosted clusters set floors under the others.
+		settings.Config = map[string]string{cleanupPolicy: "compact"}
 		err = create(topic, settings)
 	}
 	if _, refused := errors.AsType[kafka.RefusedError](err); refused {

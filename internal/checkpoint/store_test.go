@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pglogrepl"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"outboxd/internal/fault"
 	"outboxd/internal/kafka"
@@ -105,4 +106,33 @@ func TestLatestOwnerCounts(t *testing.T) {
 	succeed(50)(5)
 	third(4)
 	expect("on a server whose clock is behind", 5)
+}
+
+func TestReadsNoFurtherBackThanItMust(t *testing.T) {
+	broker := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, stateTopic))
+	defer broker.Close()
+	cluster := kafka.Open(t.Context(), kafka.Options{Brokers: broker.ListenAddrs()})
+	defer cluster.Close()
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...), kgo.DefaultProduceTopic(stateTopic))
+	testkit.Must(t, err)
+	defer client.Close()
+	write := func(times int, term string, value []byte) {
+		records := make([]*kgo.Record, times)
+		for i := range records {
+			records[i] = &kgo.Record{Key: []byte(term), Value: value}
+		}
+		testkit.Must(t, client.ProduceSync(t.Context(), records...).FirstErr())
+	}
+
+	write(1, "reading this is an error", nil)
+	write(3*tailOffsets, "2", []byte(`{"format": 1, "delivered": 1}`))
+	write(1, "2", []byte(`{"format": 1, "delivered": 2}`))
+	for _, tombstones := range []int{1, tailOffsets} {
+		write(tombstones, "1", nil)
+		stored, err := Read(cluster, stateTopic)
+		testkit.Must(t, err)
+		if stored.State == nil || stored.State.Delivered != 2 {
+			t.Fatalf("before %d more tombstones, read %+v", tombstones, stored.State)
+		}
+	}
 }

@@ -2,11 +2,13 @@ package setup
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
+	"outboxd/internal/checkpoint"
 	"outboxd/internal/config"
 )
 
@@ -69,10 +71,12 @@ func (k Kafka) Commands(brokers []string) []string {
 	server := []string{"--bootstrap-server", strings.Join(brokers, ",")}
 	var commands []string
 	if k.StateTopic != "" {
-		commands = append(commands, shellescape.QuoteCommand(slices.Concat([]string{"kafka-topics.sh"}, server, []string{
-			"--create", "--if-not-exists", "--topic", k.StateTopic, "--partitions", "1",
-			"--config", "cleanup.policy=compact", "--config", "segment.bytes=1048576",
-		})))
+		words := slices.Concat([]string{"kafka-topics.sh"}, server, []string{"--create", "--if-not-exists", "--topic", k.StateTopic, "--partitions", "1"})
+		settings := checkpoint.TopicConfig()
+		for _, name := range slices.Sorted(maps.Keys(settings)) {
+			words = append(words, "--config", name+"="+settings[name])
+		}
+		commands = append(commands, shellescape.QuoteCommand(words))
 	}
 	for _, acl := range k.ACLs {
 		words := slices.Concat([]string{"kafka-acls.sh"}, server, []string{"--add", "--allow-principal", k.Principal, "--" + string(acl.Resource), acl.Name})

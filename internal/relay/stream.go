@@ -51,6 +51,9 @@ func (o *owner) stream(ctx context.Context) error {
 	if halt := checkpoint.JudgeSlot(o.journal.state, slot); halt != nil {
 		return halt
 	}
+	// While the server rereads the WAL before the slot it reports lower positions, and
+	// older versions would move the slot back to one that is confirmed.
+	o.journal.reach(slot.Confirmed)
 	o.pipeline.stream.Store(stream)
 	o.indicator.enter(telemetry.Streaming, "")
 

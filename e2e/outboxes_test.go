@@ -40,6 +40,20 @@ func TestMessagesAreAnOutboxWithoutATable(t *testing.T) {
 	relay.WaitState("halted", "not a JSON object", "outboxd skip --id ''")
 	s.Run("skip", "--id", "").Expect(0)
 	expectPayloads(t, s, untouched, "2", "3")
+	relay.Stop()
+
+	// Another prefix is no other outbox; one fewer is a removal.
+	s.Configure("outboxes: [{message_prefix: [new, legacy, outbox]}]")
+	s.DB.Exec(`UPDATE outboxd_quarantine SET columns = (SELECT jsonb_object_agg(key, '{"id": "4", "aggregatetype": "Order", "aggregateid": "k", "payload": 4}'::text)
+		FROM jsonb_each(columns))`)
+	s.Run("quarantine", "retry", "--id", "").Expect(0)
+	relay = s.Stream()
+	s.WaitRecords(4)
+	s.DB.Exec(emitted(true, "new", "5", "5"))
+	expectPayloads(t, s, untouched, "2", "3", "4", "5")
+	relay.Stop()
+	s.Configure("outboxes: [{message_prefix: [legacy, outbox]}]")
+	s.Start().WaitState("halted", "--forget-removed")
 }
 
 func TestMessagesSurviveKills(t *testing.T) {

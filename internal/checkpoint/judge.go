@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"outboxd/internal/event"
 	"outboxd/internal/wal"
 )
 
@@ -71,7 +72,8 @@ func Foreign(state *State, system wal.System, slot string) *Halt {
 }
 
 // Judge says whether a relay may go on from state, which is nil if none is
-// stored. It first moves the state onto the server's timeline.
+// stored. It first moves the state onto the server's timeline, and drops the
+// outboxes that go on under another name.
 func Judge(state *State, facts Facts) *Halt {
 	if state == nil {
 		if facts.Slot != nil {
@@ -91,6 +93,9 @@ func Judge(state *State, facts Facts) *Halt {
 	if halt := JudgeSlot(state, facts.Slot); halt != nil {
 		return halt
 	}
+	state.Outboxes = slices.DeleteFunc(state.Outboxes, func(stored Outbox) bool {
+		return slices.ContainsFunc(facts.Outboxes, func(c Configured) bool { return c.Name != stored.Name && event.Continues(c.Name, stored.Name) })
+	})
 	for _, stored := range state.Outboxes {
 		i := slices.IndexFunc(facts.Outboxes, func(c Configured) bool { return c.Name == stored.Name })
 		if i < 0 {

@@ -3,9 +3,9 @@ package config
 
 import (
 	"log/slog"
-	"strings"
 	"time"
 
+	"outboxd/internal/event"
 	"outboxd/internal/kafka"
 	"outboxd/internal/postgres"
 	"outboxd/internal/router"
@@ -104,7 +104,7 @@ func (o Outbox) Name() string {
 	if o.HasTable() {
 		return o.Table.String()
 	}
-	return "messages:" + strings.Join(o.Prefixes, ",")
+	return event.MessagesName(o.Prefixes)
 }
 
 // HTTP configures the endpoints for metrics and health.

@@ -100,9 +100,15 @@ func TestSkipGetsPastOneEvent(t *testing.T) {
 		s.expectKey("k", first, second, third)
 		s.expectQuarantine(large+" skipped", lost+" skipped")
 
+		// A retry that fails does not begin to hold the key up.
+		s.Run("quarantine", "retry", "--id", large).Expect(0)
+		s.expectQuarantine(large+" skipped", lost+" skipped")
+		fourth := s.order("k")
+		s.expectKey("k", first, second, third, fourth)
+
 		s.liftLimit()
 		s.Run("quarantine", "retry", "--id", large).Expect(0)
-		s.expectKey("k", first, second, third, large)
+		s.expectKey("k", first, second, third, fourth, large)
 	})
 }
 

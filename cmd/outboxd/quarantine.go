@@ -68,7 +68,8 @@ func newQuarantineList(s *settings) *cobra.Command {
   waiting   follows a parked event of its key, and is published once that is settled
   retry     will be tried again when no earlier event of its key is parked
   halted    the relay is halted on it
-  skipped   set aside with "outboxd skip"; holds nothing up`,
+  skipped   set aside with "outboxd skip"; holds nothing up
+  resend    was skipped and will be tried again; if that fails it is skipped once more`,
 		Args: noArguments,
 		RunE: withQuarantine(s, func(cmd *cobra.Command, _ table.Quarantine, rows []table.Quarantined) error {
 			reports := make([]quarantinedReport, len(rows))
@@ -121,9 +122,11 @@ func newQuarantineShow(s *settings) *cobra.Command {
 	return cmd
 }
 
+var setAside = slices.Concat(table.Holding, []table.Status{table.Skipped})
+
 func newQuarantineRetry(s *settings) *cobra.Command {
 	return newQuarantineChange(s, "Have the relay try events again, then those that wait behind them", &statusChange{
-		from: []table.Status{table.Parked, table.Waiting, table.Retry, table.Skipped}, to: table.Retry, verb: "retry",
+		from: setAside, to: table.Status.Retried, verb: "retry",
 		done: "The running relay publishes each once no earlier event of its key is parked.",
 		none: "it is not parked or skipped; see `outboxd quarantine list`",
 	})
@@ -131,7 +134,7 @@ func newQuarantineRetry(s *settings) *cobra.Command {
 
 func newQuarantineDrop(s *settings) *cobra.Command {
 	return newQuarantineChange(s, "Give events up, letting those that wait behind them go", &statusChange{
-		from: []table.Status{table.Parked, table.Waiting, table.Retry, table.Skipped}, to: table.Dropped, verb: "drop",
+		from: setAside, to: always(table.Dropped), verb: "drop",
 		done: "The running relay publishes the events that waited behind.",
 		none: "it is not parked or skipped; see `outboxd quarantine list`",
 	})
@@ -149,11 +152,15 @@ func newQuarantineChange(s *settings, short string, change *statusChange) *cobra
 // statusChange is a command that flags rows for the relay.
 type statusChange struct {
 	from             []table.Status
-	to               table.Status
+	to               func(table.Status) table.Status
 	verb, done, none string
 
 	ids         []string
 	all, dryRun bool
+}
+
+func always(to table.Status) func(table.Status) table.Status {
+	return func(table.Status) table.Status { return to }
 }
 
 func (c *statusChange) addFlags(cmd *cobra.Command) {
@@ -162,11 +169,12 @@ func (c *statusChange) addFlags(cmd *cobra.Command) {
 }
 
 func (c *statusChange) apply(cmd *cobra.Command, quarantine table.Quarantine, rows []table.Quarantined) error {
-	var seqs []int64
-	found := map[string]bool{}
+	seqs, found, count := map[table.Status][]int64{}, map[string]bool{}, 0
 	for _, row := range rows {
 		if c.all && row.Status == table.Parked || slices.Contains(c.ids, row.EventID) && slices.Contains(c.from, row.Status) {
-			seqs, found[row.EventID] = append(seqs, row.Seq), true
+			to := c.to(row.Status)
+			seqs[to], found[row.EventID] = append(seqs[to], row.Seq), true
+			count++
 		}
 	}
 	for _, id := range c.ids {
@@ -174,17 +182,21 @@ func (c *statusChange) apply(cmd *cobra.Command, quarantine table.Quarantine, ro
 			return fmt.Errorf("cannot %s event %q: %s", c.verb, id, c.none)
 		}
 	}
-	if c.dryRun || len(seqs) == 0 {
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Events to %s: %d. Nothing was changed.\n", c.verb, len(seqs))
+	if c.dryRun || count == 0 {
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Events to %s: %d. Nothing was changed.\n", c.verb, count)
 		return err
 	}
-	moved, err := quarantine.Move(cmd.Context(), seqs, c.from, c.to, "")
-	if err != nil {
-		return err
+	moved := 0
+	for to, seqs := range seqs {
+		n, err := quarantine.Move(cmd.Context(), seqs, c.from, to, "")
+		if err != nil {
+			return err
+		}
+		moved += n
 	}
 	if moved == 0 {
 		return errors.New("the relay has settled the event meanwhile")
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Events flagged to %s: %d. %s\n", c.verb, moved, c.done)
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "Events flagged to %s: %d. %s\n", c.verb, moved, c.done)
 	return err
 }

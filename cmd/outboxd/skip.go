@@ -8,7 +8,7 @@ import (
 
 func newSkip(s *settings) *cobra.Command {
 	change := statusChange{
-		from: []table.Status{table.Halted}, to: table.Skipped, verb: "skip",
+		from: []table.Status{table.Halted}, to: always(table.Skipped), verb: "skip",
 		done: "The relay goes on without it; the copy stays in the quarantine table.",
 		none: "the relay is not halted on it; its log or `outboxd status` names the event, if there is one",
 	}

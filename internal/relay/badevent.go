@@ -213,7 +213,7 @@ func (p *pipeline) releaseOne(ctx context.Context, row table.Quarantined) (publi
 	}
 	if reason != nil {
 		p.log.Warn("a quarantined event still cannot be published", "id", row.EventID, "reason", reason)
-		return false, p.parking.move(ctx, row.Seq, table.Parked, reason.Error())
+		return false, p.parking.move(ctx, row.Seq, row.Status.Failed(), reason.Error())
 	}
 	if p.journal.exactlyOnce {
 		// If we die before the row is updated, the state tells the next owner.
@@ -222,7 +222,7 @@ func (p *pipeline) releaseOne(ctx context.Context, row table.Quarantined) (publi
 			return false, err
 		}
 	}
-	if row.Status == table.Retry {
+	if row.Status != table.Waiting {
 		p.log.Info("published a quarantined event", "id", row.EventID)
 	}
 	if err := p.parking.move(ctx, row.Seq, table.Published, ""); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +15,7 @@ import (
 )
 
 // Status is where a row of the quarantine table stands. Operators' commands only
-// set Skipped, Retry and Dropped; the relay that holds the lock does the rest.
+// set Skipped, Retry, Resend and Dropped; the relay that holds the lock does the rest.
 type Status string
 
 // The values of Status.
@@ -24,12 +25,32 @@ const (
 	Parked    Status = "parked"    // bad, and holding up its key
 	Waiting   Status = "waiting"   // behind an earlier event of its key
 	Retry     Status = "retry"     // to be tried again
+	Resend    Status = "resend"    // skipped, and to be tried again
 	Dropped   Status = "dropped"   // given up
 	Published Status = "published" // a retry succeeded
 )
 
-// Holds tells whether later events of the same key must wait.
-func (s Status) Holds() bool { return s == Parked || s == Waiting || s == Retry }
+// Holding are the statuses for which later events of the same key must wait.
+var Holding = []Status{Parked, Waiting, Retry, Resend}
+
+// Holds tells whether s is one of Holding.
+func (s Status) Holds() bool { return slices.Contains(Holding, s) }
+
+// Retried is the status that asks for another attempt.
+func (s Status) Retried() Status {
+	if s == Skipped || s == Resend {
+		return Resend
+	}
+	return Retry
+}
+
+// Failed is the status after an attempt that was refused.
+func (s Status) Failed() Status {
+	if s == Resend {
+		return Skipped
+	}
+	return Parked
+}
 
 // Quarantined is a row of the quarantine table, without the event's columns.
 type Quarantined struct {
@@ -163,7 +184,11 @@ func (q Quarantine) Tidy(ctx context.Context) error {
 }
 
 func (q Quarantine) explain(err error) error {
-	const invalidSchema = "3F000"
+	const invalidSchema, tooLarge = "3F000", "54000"
+	if postgres.Code(err) == tooLarge {
+		return fault.New("correct or delete its row; with source: wal, then stop the relay, drop its slot and run `outboxd recover`",
+			"the event is too large for the quarantine table: %w", err)
+	}
 	if code := postgres.Code(err); code == postgres.InsufficientPrivilege || code == invalidSchema {
 		return fault.New("have an administrator run the SQL for it that `outboxd setup` prints", "cannot use the quarantine table %s: %w", q.Table, err)
 	}

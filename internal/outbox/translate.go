@@ -3,11 +3,13 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"outboxd/internal/event"
+	"outboxd/internal/fault"
 	"outboxd/internal/postgres"
 	"outboxd/internal/router"
 	"outboxd/internal/table"
@@ -110,6 +112,11 @@ func (t *Translator) resolve(ctx context.Context, r *relation) error {
 			return err
 		}
 		plan, err := router.Compile(o.Mapping, now.Complete(r.info.Table.Columns))
+		if mistake, ok := errors.AsType[*fault.Setup](err); ok && o.fits(now.Shape()) {
+			return fault.New("give the columns and the mapping their former names until the relay has caught up; "+
+				"or, to send those rows from the table, stop the relay, drop its slot and run `outboxd recover`",
+				"undelivered rows were written before their table changed: %w", mistake.Problem)
+		}
 		if err != nil {
 			return err
 		}
@@ -139,10 +146,15 @@ func (t *Translator) guess(dropped router.Table) (best *Outbox) {
 	return best
 }
 
+func (o *Outbox) fits(shape router.Table) bool {
+	_, err := router.Compile(o.Mapping, shape)
+	return err == nil
+}
+
 // resemblance is 0 unless a table could have been one of the outbox's partitions.
 func (o *Outbox) resemblance(dropped router.Table) int {
 	d := o.Description
-	if _, err := router.Compile(o.Mapping, d.Complete(dropped.Columns)); err != nil || !d.Partitioned && !d.Inherited {
+	if !o.fits(d.Complete(dropped.Columns)) || !d.Partitioned && !d.Inherited {
 		return 0
 	}
 	if strings.HasPrefix(dropped.Name, d.Name.Table) {

@@ -113,7 +113,7 @@ func (k *parking) has(ev event.Event) bool {
 	for _, i := range k.byID[ev.Label()] {
 		row := k.rows[i]
 		streamed := ev.Position.Commit != 0
-		if row.Outbox != ev.Outbox || streamed && row.Position != ev.Position {
+		if !event.Continues(ev.Outbox, row.Outbox) || streamed && row.Position != ev.Position {
 			continue
 		}
 		// An id and a position leave no doubt, and outlast a change of the mapping.
@@ -152,19 +152,24 @@ func (k *parking) forgetHalted(ctx context.Context) error {
 }
 
 func (k *parking) move(ctx context.Context, seq int64, to table.Status, reason string) error {
-	_, err := k.quarantine.Move(ctx, []int64{seq}, []table.Status{table.Parked, table.Waiting, table.Retry}, to, reason)
+	_, err := k.quarantine.Move(ctx, []int64{seq}, table.Holding, to, reason)
 	return err
 }
 
 // restore makes an event of a stored row, or says why it cannot.
 func (k *parking) restore(ctx context.Context, row table.Quarantined) (ev event.Event, reason, err error) {
-	i := slices.IndexFunc(k.outboxes, func(box *outbox.Outbox) bool { return box.Name() == row.Outbox })
+	i := slices.IndexFunc(k.outboxes, func(box *outbox.Outbox) bool { return event.Continues(box.Name(), row.Outbox) })
 	if i < 0 {
 		return ev, fmt.Errorf("outbox %s is not in the configuration", row.Outbox), nil
 	}
 	columns, err := k.quarantine.Columns(ctx, row.Seq)
 	ev.Feed, ev.Committed = k.outboxes[i].Feed, row.Since.UnixMicro()
 	ev.Row = columns.Row(ev.Plan.Table())
+	for _, column := range ev.Plan.Table().Columns {
+		if err == nil && columns[column.Name] == nil && ev.Plan.Uses(column.Name) {
+			return ev, fmt.Errorf("it was stored without the mapped column %q; add that to its `columns`, as null if it has no value", column.Name), nil
+		}
+	}
 	return ev, nil, err
 }
 

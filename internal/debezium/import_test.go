@@ -62,6 +62,18 @@ func wantSections(t *testing.T, result Result, want string) {
 	}
 }
 
+// wantNote also makes sure that the tests' one secret is printed nowhere.
+func wantNote(t *testing.T, result Result, want string) {
+	t.Helper()
+	var notes strings.Builder
+	if err := result.WriteNotes(&notes); err != nil || !strings.Contains(notes.String(), want) {
+		t.Errorf("the notes lack %q (%v):%s", want, err, &notes)
+	}
+	if strings.Contains(strings.ToLower(notes.String()+string(result.YAML)), "hunter2") {
+		t.Error("a secret was printed")
+	}
+}
+
 func outboxWith(keys string) string {
 	return `outboxes: [{table: public.outbox, columns: {type: ""}, ` + keys + `}]`
 }
@@ -135,13 +147,7 @@ func TestTranslations(t *testing.T) {
 				t.Fatal(err)
 			}
 			wantSections(t, result, c.want)
-			var notes strings.Builder
-			if err := result.WriteNotes(&notes); err != nil || !strings.Contains(notes.String(), c.note) {
-				t.Errorf("the notes lack %q (%v):%s", c.note, err, &notes)
-			}
-			if strings.Contains(notes.String()+string(result.YAML), "hunter2") {
-				t.Error("a secret was printed")
-			}
+			wantNote(t, result, c.note)
 		})
 	}
 }

@@ -217,23 +217,29 @@ func (s *Source) readVariables(text string) error {
 		if match == nil {
 			return fmt.Errorf("line %d is not NAME=value", number+1)
 		}
-		name, isSetting := strings.CutPrefix(match[1], "CONNECT_")
-		key := strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name))
-		if isSetting {
-			values[key] = unquote(match[2])
+		if name, isSetting := strings.CutPrefix(match[1], "CONNECT_"); isSetting {
+			values[variableKey(name)] = unquote(match[2])
 		} else {
-			shorthands[key] = unquote(match[2])
+			shorthands[name] = unquote(match[2])
 		}
 	}
-	// Debezium's image takes these without the prefix, and has default converters.
-	if brokers, ok := shorthands["bootstrap.servers"]; ok {
-		setDefault(values, "bootstrap.servers", brokers)
-		for _, key := range []string{"key.converter", "value.converter"} {
-			setDefault(values, key, shorthands[key])
-			setDefault(values, key, jsonConverter)
+	// Debezium's image takes these without the prefix, and overwrites those with it.
+	if _, isDebeziumImage := shorthands["BOOTSTRAP_SERVERS"]; isDebeziumImage {
+		setDefault(shorthands, "KEY_CONVERTER", jsonConverter)
+		setDefault(shorthands, "VALUE_CONVERTER", jsonConverter)
+		for _, name := range []string{"BOOTSTRAP_SERVERS", "KEY_CONVERTER", "VALUE_CONVERTER"} {
+			key := variableKey(name)
+			if given := values[key]; given != "" && given != shorthands[name] {
+				s.notes = append(s.notes, fmt.Sprintf("CONNECT_%s was ignored, since Debezium's image overwrites it with %[1]s or its default. If the worker runs another image, import again without BOOTSTRAP_SERVERS.", name))
+			}
+			values[key] = shorthands[name]
 		}
 	}
 	return s.setWorker(values)
+}
+
+func variableKey(name string) string {
+	return strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name))
 }
 
 func unquote(value string) string {

@@ -136,6 +136,36 @@ outboxes: [{table: public.outbox, columns: {type: ""}, format: {key: json_schema
 	}
 }
 
+func TestWorkerSettings(t *testing.T) {
+	const (
+		ownValues  = "value.converter=\n"
+		properties = "bootstrap.servers=k:1\n"
+		strimzi    = "kind: KafkaConnect\nspec:\n  bootstrapServers: k:1\n  "
+		creation   = "topic.creation.default.partitions=2\ntopic.creation.default.replication.factor=1"
+	)
+	for name, c := range map[string]struct{ connector, worker, want, note string }{
+		"Debezium's image": {ownValues + "key.converter=", "BOOTSTRAP_SERVERS=k:1\nCONNECT_BOOTSTRAP_SERVERS=k:2\nCONNECT_KEY_CONVERTER=StringConverter\nCONNECT_VALUE_CONVERTER=JsonConverter\nVALUE_CONVERTER=StringConverter",
+			"kafka: {brokers: ['k:1']}\n" + outboxWith("format: {key: json_schema}"), "CONNECT_KEY_CONVERTER was ignored"},
+		"another image":     {ownValues, "CONNECT_BOOTSTRAP_SERVERS=k:1\nCONNECT_VALUE_CONVERTER=StringConverter\nVALUE_CONVERTER=JsonConverter", outboxWith(""), ""},
+		"exactly once":      {"", properties + "exactly.once.source.support=enabled", "delivery: exactly_once", ""},
+		"preparing":         {"", properties + "exactly.once.source.support=preparing", "delivery:", ""},
+		"no topic creation": {creation, properties + "topic.creation.enable=false", "kafka: {brokers: ['k:1']}", "topic.creation.default.partitions"},
+		"Strimzi tls": {"", strimzi + "tls: {}\n  authentication: {type: tls, certificateAndKey: {secretName: me, certificate: a.crt, key: a.key}}",
+			"kafka: {brokers: ['k:1'], tls: {cert_file: /etc/outboxd/secrets/me/a.crt, key_file: /etc/outboxd/secrets/me/a.key}}", "Mount the Secret me"},
+		"Strimzi oauth": {"", strimzi + "authentication: {type: oauth, clientId: relay, scope: a b, tokenEndpointUri: 'https://id.example/t', clientSecret: {secretName: me, key: s}}",
+			"kafka: {brokers: ['k:1'], sasl: {mechanism: oauthbearer, token_url: 'https://id.example/t', client_id: relay, client_secret_file: /etc/outboxd/secrets/me/s, scopes: [a, b]}}", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			result, err := Import(t.Context(), Input{Connector: read(t, baseConnector+c.connector), Worker: read(t, c.worker)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			wantSections(t, result, c.want)
+			wantNote(t, result, c.note)
+		})
+	}
+}
+
 func FuzzImport(f *testing.F) {
 	for _, name := range samples {
 		f.Add(sample(f, name))

@@ -131,7 +131,8 @@ func TestTranslations(t *testing.T) {
 		"only messages":     {decode + ` | table.include.list= | table.exclude.list=.* | message.prefix.include.list=a,b\.c`, `outboxes: [{message_prefix: [a, b.c], columns: {type: ""}}]`, "transactional"},
 
 		"topic creation": {"topic.creation.default.partitions=6 | topic.creation.default.replication.factor=-1 | topic.creation.default.retention.ms=1000 | topic.creation.groups=g | topic.creation.g.include=a.*,b | topic.creation.g.exclude=ab | topic.creation.g.partitions=2",
-			`kafka: {create_topics: {partitions: 6, replication_factor: -1, config: {retention.ms: "1000"}, overrides: [{match: "a.*|b", except: ab, partitions: 2}]}}`, ""},
+			`kafka: {create_topics: {partitions: 6, replication_factor: -1, overrides: [{match: "a.*|b", except: ab, partitions: 2}, {match: ".*", config: {retention.ms: "1000"}}]}}`, ""},
+		"default group alone": {"topic.creation.default.partitions=6 | topic.creation.default.cleanup.policy=compact", "kafka: {create_topics: {partitions: 6, config: {cleanup.policy: compact}}}", ""},
 		"java stores": {"producer.override.security.protocol=SSL | producer.override.compression.type=lz4 | producer.override.ssl.truststore.location=/s/my trust.jks | producer.override.ssl.keystore.location=/s/k.p12 | producer.override.ssl.keystore.type=PKCS12 | producer.override.ssl.keystore.password=hunter2",
 			"kafka: {compression: lz4, tls: {ca_file: /s/my trust.pem, cert_file: /s/k.pem, key_file: /s/k.pem}}", "keytool -importkeystore -srckeystore '/s/my trust.jks'"},
 		"plain": {sasl + `PLAIN | producer.override.sasl.jaas.config=M required username="$ConnectionString" password="hunter2";`,

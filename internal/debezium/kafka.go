@@ -74,6 +74,11 @@ func (t *translator) topicCreation() {
 			Partitions: group.Partitions, ReplicationFactor: group.ReplicationFactor, Config: group.Config,
 		})
 	}
+	// An override inherits the outer config, and in Connect a group has only its own.
+	if len(standard.Overrides) > 0 && len(standard.Config) > 0 {
+		standard.Overrides = append(standard.Overrides, config.FileTopicOverride{Match: ".*", Config: standard.Config})
+		standard.Config = nil
+	}
 }
 
 // alternatives joins a list of Java patterns into one of outboxd's.

@@ -104,6 +104,7 @@ func TestTranslations(t *testing.T) {
 		"shell variables":      {"database.user=${DB_USER} | database.password=${DB_PASSWORD:-hunter2}", `postgres: {url: "postgres://${DB_USER}@db:5432/shop", password: "${DB_PASSWORD}", ` + ownSlot, "Set the variable DB_USER"},
 		"file provider":        {"database.password=${file:/a:db.name} | database.dbname=${secrets:ns/b:db.name}", `postgres: {url: "postgres://relay@db:5432/${DB_NAME_2}", password: "${DB_NAME}", ` + ownSlot, "db.name in ns/b"},
 		"directory provider":   {"database.password=${directory:/run/db:password}", `postgres: {url: "postgres://relay@db:5432/shop", password_file: /run/db/password, ` + ownSlot, ""},
+		"unknown provider":     {"database.password=${safe:a} | database.user=${safe:b}", `postgres: {url: "postgres://${safe_2}@db:5432/shop", password: "${safe}", ` + ownSlot, ""},
 		"database certificate": {"database.sslmode=VERIFY-FULL | database.sslrootcert=/c/ca.crt | database.sslcert=/c/a.crt | database.sslkey=/c/a.pk8", `postgres: {url: "postgres://relay@db:5432/shop?sslmode=verify-full&sslrootcert=/c/ca.crt&sslcert=/c/a.crt&sslkey=/c/a.pem", ` + ownSlot, "openssl pkey -inform DER -in /c/a.pk8 -out /c/a.pem"},
 
 		"fixed topic":       {"~route.topic.replacement=orders", outboxWith("topic: orders"), ""},
@@ -202,6 +203,20 @@ func TestLiteralsAreSentAsConnectSendsThem(t *testing.T) {
 		if got, _, sure := reprint(literal); got != want || !sure {
 			t.Errorf("%q: got %q (sure: %t), want %q", literal, got, sure, want)
 		}
+	}
+}
+
+func TestDefaultsOfVariablesAreNotPrinted(t *testing.T) {
+	for value, want := range map[string]string{
+		"${PW:hunter2}": "PW", "${PW:a:hunter2}": "PW", "${PW-hunter2}": "PW", "${PW:=hunter2}": "PW", "${PW=hunter2}": "PW",
+		"${db.pw:hunter2}": "DB_PW", "${pw:hunter2}": "pw", "${db-pw}": "DB_PW", "${env:PW:-hunter2}": "PW", "${vault:db:pw}": "PW",
+	} {
+		result, err := importWith(t, "database.password="+value)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantSections(t, result, `postgres: {url: "postgres://relay@db:5432/shop", password: "${`+want+`}", `+ownSlot)
+		wantNote(t, result, "Set the variable "+want+" ")
 	}
 }
 

@@ -148,6 +148,7 @@ func TestWorkerSettings(t *testing.T) {
 			"kafka: {brokers: ['k:1']}\n" + outboxWith("format: {key: json_schema}"), "CONNECT_KEY_CONVERTER was ignored"},
 		"another image":     {ownValues, "CONNECT_BOOTSTRAP_SERVERS=k:1\nCONNECT_VALUE_CONVERTER=StringConverter\nVALUE_CONVERTER=JsonConverter", outboxWith(""), ""},
 		"exactly once":      {"", properties + "exactly.once.source.support=enabled", "delivery: exactly_once", ""},
+		"own provider":      {"name=${safe:NAME}", properties + "config.providers=safe", "name: ${NAME}", ""},
 		"preparing":         {"", properties + "exactly.once.source.support=preparing", "delivery:", ""},
 		"no topic creation": {creation, properties + "topic.creation.enable=false", "kafka: {brokers: ['k:1']}", "topic.creation.default.partitions"},
 		"Strimzi tls": {"", strimzi + "tls: {}\n  authentication: {type: tls, certificateAndKey: {secretName: me, certificate: a.crt, key: a.key}}",

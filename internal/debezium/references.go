@@ -3,6 +3,7 @@ package debezium
 import (
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -10,29 +11,40 @@ import (
 var (
 	reference     = regexp.MustCompile(`\$\{([^{}]+)\}`)
 	notInVariable = regexp.MustCompile(`\W+`)
+	// A name ends where a shell's or Spring's default value begins.
+	variableName = regexp.MustCompile(`^(?:[A-Z0-9_]+-|[^:=?+]*)`)
+	// Where the worker does not list a provider, its form must tell it from a
+	// name and a default: only the environment's takes no path.
+	providerForm = regexp.MustCompile(`^(?:[a-z-]*env[\w-]*|[a-z][a-zA-Z0-9-]*:[^:]*):`)
 )
 
 // placeholder is a reference to a config provider, ${provider:path:key}, or a
-// ${NAME} that a shell or a template was meant to fill in.
+// ${NAME} or ${NAME:default} that a shell or a template was meant to fill in.
 type placeholder struct {
 	provider, path, key string
+	// hidden is a default, which may be a secret, or the key of an unknown provider.
+	hidden string
 }
 
-func parsePlaceholder(inner string) placeholder {
+func (t *translator) placeholder(inner string) placeholder {
 	inner, _, _ = strings.Cut(inner, ":-")
-	switch fields := strings.SplitN(inner, ":", 3); len(fields) {
-	case 1:
-		return placeholder{key: inner}
-	case 2:
+	fields := strings.SplitN(inner, ":", 3)
+	isProvider := len(fields) > 1 && (providerForm.MatchString(inner) || slices.Contains(t.worker.get("config.providers").list(), fields[0]))
+	switch name := strings.TrimSuffix(variableName.FindString(inner), "-"); {
+	case !isProvider && name == strings.ToUpper(name):
+		return placeholder{key: name}
+	case !isProvider:
+		return placeholder{key: name, hidden: inner[len(name):]}
+	case len(fields) == 2:
 		return placeholder{provider: fields[0], key: fields[1]}
 	default:
-		return placeholder{fields[0], fields[1], fields[2]}
+		return placeholder{provider: fields[0], path: fields[1], key: fields[2]}
 	}
 }
 
 // variable returns the ${VAR} that stands in for a placeholder.
 func (t *translator) variable(s setting, inner string) string {
-	p := parsePlaceholder(inner)
+	p := t.placeholder(inner)
 	name := notInVariable.ReplaceAllString(p.key, "_")
 	if p.path != "" || name != p.key {
 		name = strings.ToUpper(name)
@@ -41,7 +53,7 @@ func (t *translator) variable(s setting, inner string) string {
 		name = "_" + name
 	}
 	// Two files may both have a key called password.
-	for other, taken := t.variables[name]; taken && (other.path != p.path || other.key != p.key); other, taken = t.variables[name] {
+	for other, taken := t.variables[name]; taken && (other.path != p.path || other.key != p.key || other.hidden != p.hidden); other, taken = t.variables[name] {
 		name += "_2"
 	}
 	t.variables[name] = p
@@ -88,7 +100,7 @@ func (t *translator) fileOf(s setting) string {
 	if match == nil || match[0] != s.value {
 		return ""
 	}
-	p := parsePlaceholder(match[1])
+	p := t.placeholder(match[1])
 	class := firstSet(t.worker.get("config.providers."+p.provider+".class"), setting{value: p.provider})
 	if p.path == "" || !strings.HasPrefix(strings.ToLower(class.className()), "dir") {
 		return ""

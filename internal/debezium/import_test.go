@@ -79,6 +79,8 @@ func outboxWith(keys string) string {
 }
 
 const (
+	renamed    = `topic_rewrites: [{match: "(.*)", replace: "eu.{1}"}]`
+	dropIf     = "transforms=outbox,f | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | predicates.p.type="
 	ownSlot    = "slot: debezium, publication: dbz_publication}"
 	onlyOutbox = "~predicate=p | predicates=p | predicates.p.type=KAFKA.transforms.predicates.TopicNameMatches | predicates.p.pattern=shop\\.public\\.outbox"
 	jsonValues = "value.converter=KAFKA.json.JsonConverter | value.converter.schemas.enable=FALSE"
@@ -124,8 +126,18 @@ func TestTranslations(t *testing.T) {
 		"filtered table":  {onlyOutbox + " | table.include.list=public.outbox,public.other | transforms=f,outbox | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | transforms.f.negate=true", outboxWith(""), "a Filter drops"},
 		"two routers": {onlyOutbox + " | table.include.list=public.outbox,public.mail | transforms=outbox,m | transforms.m.type=EventRouter | transforms.m.route.topic.replacement=mail",
 			`outboxes: [{table: public.outbox, columns: {type: ""}}, {table: public.mail, topic: mail, columns: {type: ""}}]`, ""},
-		"predicate holds":   {renameIf + `outbox\.event\..*`, outboxWith(`topic_rewrites: [{match: "(.*)", replace: "eu.{1}"}]`), ""},
-		"predicate fails":   {renameIf + "^__debezium-heartbeat.*", outboxWith(""), ""},
+		"predicate holds":         {renameIf + `outbox\.event\..*`, outboxWith(renamed), ""},
+		"predicate fails":         {renameIf + "^__debezium-heartbeat.*", outboxWith(""), ""},
+		"predicate with a group":  {renameIf + "outbox.event.(.*)", outboxWith(renamed), ""},
+		"predicate with a choice": {renameIf + `^(audit|outbox\.[a-z]+\..+)$`, outboxWith(renamed), ""},
+		"predicate on the end":    {renameIf + `.*\.v1 | ~route.topic.replacement=$1.v1`, outboxWith(`topic: "{route}.v1", ` + renamed), ""},
+		"predicate for beats":     {renameIf + ".*heartbeat.*", outboxWith(""), "the topic of no event"},
+		"variable prefix":         {onlyOutbox + ` | topic.prefix=${STAGE} | predicates.p.pattern=.*\.outbox`, outboxWith(""), ""},
+		"tombstone predicate":     {dropIf + "RecordIsTombstone", outboxWith(""), "taken never to hold"},
+		"header is there":         {renameIf + " | predicates.p.type=HasHeaderKey | predicates.p.name=id", outboxWith(renamed), ""},
+		"header is not":           {dropIf + "HasHeaderKey | predicates.p.name=skip", outboxWith(""), ""},
+		"logical table": {onlyOutbox + ` | table.include.list=eu.outbox | transforms=l,outbox | transforms.l.type=io.debezium.transforms.ByLogicalTableRouter | transforms.l.topic.regex=shop\.\w+\.(.*) | transforms.l.topic.replacement=shop.public.$1`,
+			`outboxes: [{table: eu.outbox, columns: {type: ""}}]`, "logical topic"},
 		"headers":           {"transforms=outbox,a,b,d | transforms.a.type=InsertHeader | transforms.a.header=a | transforms.a.value.literal=shop | transforms.b.type=InsertHeader | transforms.b.header=b | transforms.b.value.literal=[1, 2] | transforms.d.type=DropHeaders | transforms.d.headers=b", outboxWith("headers: [{name: a, value: shop}]"), "transforms.b.value.literal: Connect may rewrite"},
 		"unwrap afterwards": {"transforms=outbox,u | transforms.u.type=io.debezium.transforms.ExtractNewRecordState", outboxWith(""), "lets routed events pass"},
 		"other columns":     {"column.exclude.list=public.outbox.note | column.mask.with.3.chars=public.users.name", outboxWith(""), ""},
@@ -189,6 +201,10 @@ func TestRefusals(t *testing.T) {
 		"skipped.operations=c,u":                                         "skips inserts",
 		"snapshot.mode=initial_only":                                     "never streams",
 		"producer.override.partitioner.class=org.apache.kafka.clients.producer.RoundRobinPartitioner": "change partition",
+		renameIf + `outbox\.event\.[^.]+`:                                     "some events and not for others",
+		renameIf + `outbox\.event\..*Order.*`:                                 "some events and not for others",
+		renameIf + `outbox\.event\..`:                                         "some events and not for others",
+		dropIf + "RecordIsTombstone | ~route.tombstone.on.empty.payload=true": "some events and not for others",
 		sasl + "GSSAPI": "not GSSAPI",
 	} {
 		_, err := importWith(t, settings)

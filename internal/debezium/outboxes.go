@@ -11,10 +11,7 @@ import (
 	"outboxd/internal/router"
 )
 
-var (
-	plainPrefix = regexp.MustCompile(`^\^?((?:[\w:/.-]|\\\.)+)\$?$`)
-	notInTopic  = regexp.MustCompile(`[^\w.-]`)
-)
+var plainPrefix = regexp.MustCompile(`^\^?((?:[\w:/.-]|\\\.)+)\$?$`)
 
 // outboxes makes one outbox of each table, and of the WAL messages, whose
 // records reach an Outbox Event Router.
@@ -46,11 +43,7 @@ func (t *translator) usesTransform(class string) bool {
 // startFlow begins at the topic that Debezium gives a record before any transform.
 func (t *translator) startFlow(names ...string) flow {
 	delimiter := cmp.Or(t.connector.get("topic.delimiter").value, ".")
-	topic := t.topicPrefix().value + delimiter + strings.Join(names, delimiter)
-	var f flow
-	f.topic, f.exact = knownStart(topic)
-	f.topic = notInTopic.ReplaceAllString(f.topic, "_")
-	return f
+	return flow{topic: topicShape(t.topicPrefix().value + delimiter + strings.Join(names, delimiter))}
 }
 
 func (t *translator) tableOutbox(table capturedTable) {
@@ -92,7 +85,7 @@ func (t *translator) messageOutbox() {
 	}
 	if !f.routed || f.dropped {
 		if include.isSet() && !f.dropped {
-			t.refuse(include, "these WAL messages go to the topic %s undecoded, and outboxd publishes outbox events only; put %s before the router, or remove the setting", t.startFlow("message").topic, decodeMessages)
+			t.refuse(include, "these WAL messages go to Debezium's message topic undecoded, and outboxd publishes outbox events only; put %s before the router, or remove the setting", decodeMessages)
 		}
 		return
 	}

@@ -17,8 +17,7 @@ import (
 // connector's chain of transforms.
 type flow struct {
 	outbox config.FileOutbox
-	topic  string // how the topic starts
-	exact  bool   // nothing follows that start
+	topic  string // with anyText for each part that import cannot know
 
 	isRow, routed, dropped bool
 }
@@ -46,7 +45,7 @@ func (t *translator) transform(prefix string, class setting, f *flow) {
 		if f.isRow && !f.routed {
 			t.eventRouter(prefix, &f.outbox)
 			f.routed = true
-			f.topic, f.exact = knownStart(f.outbox.Topic)
+			f.topic = topicShape(f.outbox.Topic)
 		}
 	case is(decodeMessages):
 		f.isRow = true
@@ -74,12 +73,16 @@ func (t *translator) transform(prefix string, class setting, f *flow) {
 
 const decodeMessages = "io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent"
 
-// knownStart cuts a topic at its first placeholder.
-func knownStart(topic string) (start string, exact bool) {
-	if at := strings.IndexAny(topic, "{$"); at >= 0 {
-		return topic[:at], false
-	}
-	return topic, true
+// anyText stands for a route or a variable in a topic.
+const anyText = "\n"
+
+var (
+	unknownPart = regexp.MustCompile(`\$?\{[^{}]*\}`)
+	notInTopic  = regexp.MustCompile(`[^\w.\n-]`)
+)
+
+func topicShape(topic string) string {
+	return notInTopic.ReplaceAllString(unknownPart.ReplaceAllString(topic, anyText), "_")
 }
 
 func (t *translator) rename(rule config.FileRewrite, f *flow) {
@@ -87,11 +90,12 @@ func (t *translator) rename(rule config.FileRewrite, f *flow) {
 		f.outbox.TopicRewrites = append(f.outbox.TopicRewrites, rule)
 	}
 	rewrite, err := router.NewRewrite(strings.ReplaceAll(rule.Match, "$$", "$"), rule.Replace)
-	if err == nil && f.exact {
+	isKnown := err == nil && !strings.Contains(f.topic, anyText)
+	if isKnown {
 		f.topic, err = router.Mapping{Topic: f.topic, Rewrites: []router.Rewrite{rewrite}}.TopicFor("")
 	}
-	if err != nil || !f.exact {
-		f.topic, f.exact = "", false
+	if err != nil || !isKnown {
+		f.topic = anyText
 	}
 }
 
@@ -149,58 +153,4 @@ func (t *translator) dropHeaders(names setting, f *flow) {
 	f.outbox.Headers = slices.DeleteFunc(f.outbox.Headers, func(header config.FileHeader) bool {
 		return slices.Contains(names.list(), headerName(header))
 	})
-}
-
-// applies evaluates a transform's predicate, which must give one answer for
-// every event of the flow.
-func (t *translator) applies(prefix string, f flow) bool {
-	alias := t.known(t.connector.get(prefix + "predicate"))
-	if !alias.isSet() {
-		return true
-	}
-	option := func(key string) setting { return t.known(t.connector.get("predicates." + alias.value + "." + key)) }
-	var holds, certain bool
-	switch class := option("type"); class.className() {
-	case "TopicNameMatches":
-		holds, certain = t.topicMatches(option("pattern"), f)
-	case "RecordIsTombstone":
-		certain = !f.outbox.Format.TombstoneOnEmpty
-		if f.routed {
-			t.change("%s is taken never to hold, though it did for an event whose payload is NULL. outboxd sends such events like any other.", class.key)
-		}
-	case "HasHeaderKey":
-		name := option("name").value
-		holds = f.routed && name == "id" || slices.ContainsFunc(f.outbox.Headers, func(h config.FileHeader) bool { return headerName(h) == name })
-		certain = !strings.HasPrefix(name, "__debezium")
-	default:
-		t.refuse(class, "outboxd knows the predicates TopicNameMatches, RecordIsTombstone and HasHeaderKey, but not %q", class.value)
-		return true
-	}
-	if !certain {
-		t.refuse(alias, "%s may hold for some events and not for others, and outboxd treats all events of an outbox alike", alias.value)
-		return true
-	}
-	return holds != t.isTrue(t.connector.get(prefix+"negate"))
-}
-
-func (t *translator) topicMatches(pattern setting, f flow) (holds, certain bool) {
-	whole, err := compileWhole(pattern.value, "")
-	if err != nil {
-		t.refuse(pattern, "%v", err)
-		return true, true
-	}
-	if f.exact {
-		return whole.MatchString(f.topic), true
-	}
-	open := strings.TrimSuffix(pattern.value, "$")
-	if strings.HasSuffix(open, ".*") && !strings.HasSuffix(open, `\.*`) && !strings.Contains(open, "|") && whole.MatchString(f.topic) {
-		return true, true
-	}
-	unanchored, err := compileJava(strings.TrimPrefix(pattern.value, "^"))
-	if err != nil {
-		return false, false
-	}
-	start, _ := unanchored.LiteralPrefix()
-	disjoint := !strings.HasPrefix(start, f.topic) && !strings.HasPrefix(f.topic, start)
-	return false, disjoint || strings.HasPrefix(start, "__debezium")
 }

@@ -79,14 +79,15 @@ func outboxWith(keys string) string {
 }
 
 const (
-	renamed    = `topic_rewrites: [{match: "(.*)", replace: "eu.{1}"}]`
-	dropIf     = "transforms=outbox,f | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | predicates.p.type="
-	ownSlot    = "slot: debezium, publication: dbz_publication}"
-	onlyOutbox = "~predicate=p | predicates=p | predicates.p.type=KAFKA.transforms.predicates.TopicNameMatches | predicates.p.pattern=shop\\.public\\.outbox"
-	jsonValues = "value.converter=KAFKA.json.JsonConverter | value.converter.schemas.enable=FALSE"
-	renameIf   = "transforms=outbox,r | transforms.r.type=KAFKA.transforms.RegexRouter | transforms.r.regex=(.*) | transforms.r.replacement=eu.$1 | transforms.r.predicate=p | predicates.p.type=TopicNameMatches | predicates.p.pattern="
-	decode     = "transforms=d,outbox | transforms.d.type=" + decodeMessages
-	sasl       = "producer.override.security.protocol=SASL_PLAINTEXT | producer.override.sasl.mechanism="
+	unwrapTombstones = "transforms=outbox,u | ~route.tombstone.on.empty.payload=true | transforms.u.type=ExtractNewRecordState | transforms.u."
+	renamed          = `topic_rewrites: [{match: "(.*)", replace: "eu.{1}"}]`
+	dropIf           = "transforms=outbox,f | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | predicates.p.type="
+	ownSlot          = "slot: debezium, publication: dbz_publication}"
+	onlyOutbox       = "~predicate=p | predicates=p | predicates.p.type=KAFKA.transforms.predicates.TopicNameMatches | predicates.p.pattern=shop\\.public\\.outbox"
+	jsonValues       = "value.converter=KAFKA.json.JsonConverter | value.converter.schemas.enable=FALSE"
+	renameIf         = "transforms=outbox,r | transforms.r.type=KAFKA.transforms.RegexRouter | transforms.r.regex=(.*) | transforms.r.replacement=eu.$1 | transforms.r.predicate=p | predicates.p.type=TopicNameMatches | predicates.p.pattern="
+	decode           = "transforms=d,outbox | transforms.d.type=" + decodeMessages
+	sasl             = "producer.override.security.protocol=SASL_PLAINTEXT | producer.override.sasl.mechanism="
 )
 
 func TestTranslations(t *testing.T) {
@@ -138,10 +139,13 @@ func TestTranslations(t *testing.T) {
 		"header is not":           {dropIf + "HasHeaderKey | predicates.p.name=skip", outboxWith(""), ""},
 		"logical table": {onlyOutbox + ` | table.include.list=eu.outbox | transforms=l,outbox | transforms.l.type=io.debezium.transforms.ByLogicalTableRouter | transforms.l.topic.regex=shop\.\w+\.(.*) | transforms.l.topic.replacement=shop.public.$1`,
 			`outboxes: [{table: eu.outbox, columns: {type: ""}}]`, "logical topic"},
-		"headers":           {"transforms=outbox,a,b,d | transforms.a.type=InsertHeader | transforms.a.header=a | transforms.a.value.literal=shop | transforms.b.type=InsertHeader | transforms.b.header=b | transforms.b.value.literal=[1, 2] | transforms.d.type=DropHeaders | transforms.d.headers=b", outboxWith("headers: [{name: a, value: shop}]"), "transforms.b.value.literal: Connect may rewrite"},
-		"unwrap afterwards": {"transforms=outbox,u | transforms.u.type=io.debezium.transforms.ExtractNewRecordState", outboxWith(""), "lets routed events pass"},
-		"other columns":     {"column.exclude.list=public.outbox.note | column.mask.with.3.chars=public.users.name", outboxWith(""), ""},
-		"only messages":     {decode + ` | table.include.list= | table.exclude.list=.* | message.prefix.include.list=a,b\.c`, `outboxes: [{message_prefix: [a, b.c], columns: {type: ""}}]`, "transactional"},
+		"headers":                {"transforms=outbox,a,b,d | transforms.a.type=InsertHeader | transforms.a.header=a | transforms.a.value.literal=shop | transforms.b.type=InsertHeader | transforms.b.header=b | transforms.b.value.literal=[1, 2] | transforms.d.type=DropHeaders | transforms.d.headers=b", outboxWith("headers: [{name: a, value: shop}]"), "transforms.b.value.literal: Connect may rewrite"},
+		"unwrap afterwards":      {"transforms=outbox,u | transforms.u.type=io.debezium.transforms.ExtractNewRecordState", outboxWith(""), "lets routed events pass"},
+		"tombstones kept":        {unwrapTombstones + "delete.tombstone.handling.mode=rewrite-with-tombstone", outboxWith("format: {tombstone_on_empty: true}"), ""},
+		"tombstones not dropped": {unwrapTombstones + "drop.tombstones=false", outboxWith("format: {tombstone_on_empty: true}"), "no longer has this option"},
+		"trace dropped":          {"transforms=outbox,d | transforms.d.type=DropHeaders | transforms.d.headers=traceparent", `outboxes: [{table: public.outbox, columns: {type: "", tracing: ""}}]`, ""},
+		"other columns":          {"column.exclude.list=public.outbox.note | column.mask.with.3.chars=public.users.name", outboxWith(""), ""},
+		"only messages":          {decode + ` | table.include.list= | table.exclude.list=.* | message.prefix.include.list=a,b\.c`, `outboxes: [{message_prefix: [a, b.c], columns: {type: ""}}]`, "transactional"},
 
 		"topic creation": {"topic.creation.default.partitions=6 | topic.creation.default.replication.factor=-1 | topic.creation.default.retention.ms=1000 | topic.creation.groups=g | topic.creation.g.include=a.*,b | topic.creation.g.exclude=ab | topic.creation.g.partitions=2",
 			`kafka: {create_topics: {partitions: 6, replication_factor: -1, overrides: [{match: "a.*|b", except: ab, partitions: 2}, {match: ".*", config: {retention.ms: "1000"}}]}}`, ""},
@@ -201,10 +205,11 @@ func TestRefusals(t *testing.T) {
 		"skipped.operations=c,u":                                         "skips inserts",
 		"snapshot.mode=initial_only":                                     "never streams",
 		"producer.override.partitioner.class=org.apache.kafka.clients.producer.RoundRobinPartitioner": "change partition",
-		renameIf + `outbox\.event\.[^.]+`:                                     "some events and not for others",
-		renameIf + `outbox\.event\..*Order.*`:                                 "some events and not for others",
-		renameIf + `outbox\.event\..`:                                         "some events and not for others",
-		dropIf + "RecordIsTombstone | ~route.tombstone.on.empty.payload=true": "some events and not for others",
+		renameIf + `outbox\.event\.[^.]+`:                                                                  "some events and not for others",
+		renameIf + `outbox\.event\..*Order.*`:                                                              "some events and not for others",
+		renameIf + `outbox\.event\..`:                                                                      "some events and not for others",
+		dropIf + "RecordIsTombstone | ~route.tombstone.on.empty.payload=true":                              "some events and not for others",
+		unwrapTombstones + "drop.tombstones=false | transforms.u.delete.tombstone.handling.mode=tombstone": "drops the tombstones",
 		sasl + "GSSAPI": "not GSSAPI",
 	} {
 		_, err := importWith(t, settings)

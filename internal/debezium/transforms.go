@@ -61,13 +61,24 @@ func (t *translator) transform(prefix string, class setting, f *flow) {
 	case is(kafka + "DropHeaders"):
 		t.dropHeaders(t.known(option("headers")), f)
 	case is(debezium+"ExtractNewRecordState") && f.routed:
-		// A routed record is no change event, so only a null value is touched.
-		t.change("%s: ExtractNewRecordState lets routed events pass, but may drop those whose payload is NULL. outboxd sends them.", class.key)
-		if f.outbox.Format.TombstoneOnEmpty {
-			t.refuse(class, "ExtractNewRecordState may drop the tombstones that the router makes, and outboxd drops no event; remove one of the two")
-		}
+		t.unwrap(prefix, class, f)
 	default:
 		t.refuse(class, "outboxd has nothing like %s at this place in the chain", class.value)
+	}
+}
+
+// unwrap is ExtractNewRecordState after the router. A routed record is no
+// change event, so only a null value is touched.
+func (t *translator) unwrap(prefix string, class setting, f *flow) {
+	mode, old := t.known(t.connector.get(prefix+"delete.tombstone.handling.mode")), t.connector.get(prefix+"drop.tombstones")
+	switch {
+	case strings.EqualFold(mode.value, "rewrite-with-tombstone"):
+	case !mode.isSet() && t.isFalse(old):
+		t.change("%s=false: outboxd sends tombstones. If the connector's Debezium no longer has this option, as 3.7, they were dropped.", old.key)
+	case f.outbox.Format.TombstoneOnEmpty:
+		t.refuse(class, "ExtractNewRecordState drops the tombstones that the router makes, and outboxd drops no event; remove one of the two")
+	default:
+		t.change("%s: ExtractNewRecordState lets routed events pass, but may drop those whose payload is NULL. outboxd sends them.", class.key)
 	}
 }
 
@@ -149,6 +160,11 @@ func headerName(header config.FileHeader) string { return cmp.Or(header.Name, he
 func (t *translator) dropHeaders(names setting, f *flow) {
 	if f.routed && slices.Contains(names.list(), "id") {
 		t.refuse(names, "outboxd always sends the id header")
+	}
+	if f.routed && slices.Contains(names.list(), "traceparent") {
+		f.outbox.Columns.Tracing = new("")
+	} else if f.routed && slices.Contains(names.list(), "tracestate") {
+		t.change(`%s: a tracestate in the tracing column is sent with its traceparent. Set columns.tracing to "" to send neither.`, names.key)
 	}
 	f.outbox.Headers = slices.DeleteFunc(f.outbox.Headers, func(header config.FileHeader) bool {
 		return slices.Contains(names.list(), headerName(header))

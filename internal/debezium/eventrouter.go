@@ -32,6 +32,10 @@ func (t *translator) eventRouter(prefix string, outbox *config.FileOutbox) {
 		outbox.Columns.Tracing = &tracing
 	}
 	t.placement(prefix, outbox)
+	if named := &outbox.Columns; t.in.Connector.isServer && named.Partition+named.Timestamp != "" {
+		named.Partition, named.Timestamp = "", ""
+		t.change("Debezium Server's Kafka sink ignores the router's partition and timestamp columns, so they were left out.")
+	}
 	if len(outbox.Envelope) > 0 {
 		outbox.Columns.SchemaVersion = column("table.field.event.schema.version", "")
 	}

@@ -210,6 +210,7 @@ func TestRefusals(t *testing.T) {
 		renameIf + `outbox\.event\..`:                                                                      "some events and not for others",
 		dropIf + "RecordIsTombstone | ~route.tombstone.on.empty.payload=true":                              "some events and not for others",
 		unwrapTombstones + "drop.tombstones=false | transforms.u.delete.tombstone.handling.mode=tombstone": "drops the tombstones",
+		"producer.override.key.serializer=com.example.StringSerializer":                                    "cannot run com.example.StringSerializer",
 		sasl + "GSSAPI": "not GSSAPI",
 	} {
 		_, err := importWith(t, settings)

@@ -30,6 +30,12 @@ func (t *translator) kafka() {
 	if ignore := t.producer("partitioner.ignore.keys"); t.isTrue(ignore) {
 		t.refuse(ignore, "outboxd keeps each key on one partition")
 	}
+	for _, key := range []string{"key.serializer", "value.serializer"} {
+		class := t.known(t.producer(key))
+		if name := strings.TrimPrefix(class.value, "org.apache.kafka.common.serialization."); class.isSet() && name != "ByteArraySerializer" && name != "StringSerializer" {
+			t.refuse(class, "outboxd sends what the converter writes, and cannot run %s on it", class.value)
+		}
+	}
 	if interceptors := t.producer("interceptor.classes"); interceptors.isSet() {
 		t.change("%s: interceptors no longer run. `outboxd compare` shows whether they changed records.", interceptors.key)
 	}

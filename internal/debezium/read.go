@@ -30,6 +30,7 @@ const maxItems = 2000
 type Source struct {
 	name              string
 	connector, worker *settings
+	isServer          bool // Debezium Server, not Kafka Connect
 	notes             []string
 }
 

@@ -167,6 +167,32 @@ func TestWorkerSettings(t *testing.T) {
 	}
 }
 
+func TestServerSettings(t *testing.T) {
+	base := "debezium.sink.type=kafka\ndebezium.format.key=simplestring\ndebezium.format.value=simplestring\n" + strings.NewReplacer(
+		"\ntransforms", "\ndebezium.transforms", "\n", "\ndebezium.source.").Replace(strings.TrimSuffix(baseConnector, "\n")) + "\n"
+	const router, serializer = "debezium.transforms.outbox.", "debezium.sink.kafka.producer.value.serializer="
+	const headers = "format: {headers: json_schema}"
+	for settings, want := range map[string]string{
+		"":                                     outboxWith(headers),
+		"debezium.format.schemas.enable=false": outboxWith("format: {headers: json}"),
+		router + "table.field.event.timestamp=at":                                                                     outboxWith(headers),
+		router + "table.fields.additional.placement=p:partition":                                                      outboxWith(headers),
+		router + "route.topic.replacement=a.$$$${routedByValue}":                                                      outboxWith(`topic: "a.{route}", ` + headers),
+		serializer + "org.apache.kafka.common.serialization.StringSerializer":                                         outboxWith(headers),
+		"debezium.source.topic.creation.default.partitions=2\ndebezium.source.producer.override.compression.type=lz4": "kafka:",
+	} {
+		result, err := Import(t.Context(), Input{Connector: read(t, base+settings)})
+		if err != nil {
+			t.Fatalf("%s: %v", settings, err)
+		}
+		wantSections(t, result, want)
+	}
+	_, err := Import(t.Context(), Input{Connector: read(t, base+serializer+"com.example.AvroSerializer")})
+	if err == nil || !strings.Contains(err.Error(), "producer.value.serializer") {
+		t.Errorf("got %v, want the serializer refused", err)
+	}
+}
+
 func FuzzImport(f *testing.F) {
 	for _, name := range samples {
 		f.Add(sample(f, name))

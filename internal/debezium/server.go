@@ -21,7 +21,7 @@ var serverFormats = map[string]string{
 
 var (
 	parts            = []string{"key", "value", "header"}
-	serverExpression = regexp.MustCompile(`(?:\$\$|\\\$)(?:\{[^}]*\})?|\$\{[^}]*\}`)
+	serverExpression = regexp.MustCompile(`\${4}\{[^}]*\}|(?:\$\$|\\\$)(?:\{[^}]*\})?|\$\{[^}]*\}`)
 )
 
 // readServer rewrites Debezium Server's application.properties as the connector
@@ -65,6 +65,14 @@ func (s *Source) readServer(file map[string]string) error {
 	for key := range withPrefix(connector, "converter.") {
 		delete(connector, "converter."+key)
 	}
+	// Connect would read these. The sink has a producer of its own and creates no topics.
+	for key, value := range connector {
+		if strings.HasPrefix(key, "topic.creation.") || strings.HasPrefix(key, "producer.override.") {
+			worker["debezium.source."+key] = value
+			delete(connector, key)
+		}
+	}
+	s.isServer = true
 	setDefault(connector, "name", connector["topic.prefix"])
 	if err := s.setConnector(connector); err != nil {
 		return err
@@ -76,6 +84,9 @@ func (s *Source) readServer(file map[string]string) error {
 // is another property or else an environment variable.
 func expandServerValue(value string, file map[string]string) string {
 	return serverExpression.ReplaceAllStringFunc(value, func(expression string) string {
+		if strings.HasPrefix(expression, "$$$${") { // escaped for two expansions
+			return expression[3:]
+		}
 		if expression[1] == '$' {
 			return expression[1:]
 		}

@@ -45,6 +45,42 @@ func TestImportResolvesTablePatterns(t *testing.T) {
 	}
 }
 
+func TestImportFollowsTheCatalog(t *testing.T) {
+	t.Parallel()
+	s := testkit.NewStack(t, testkit.Options{Schema: `
+		CREATE TABLE doc (id int, aggregatetype text, aggregateid text, payload jsonb, part int) PARTITION BY LIST (id);
+		CREATE TABLE doc_1 PARTITION OF doc FOR VALUES IN (1);
+		CREATE TABLE doc_2 PARTITION OF doc FOR VALUES IN (2);
+		CREATE DOMAIN encoded AS bytea;
+		CREATE TABLE raw (id int, aggregatetype text, aggregateid text, payload encoded)`})
+	importTables := func(include string) testkit.Result {
+		return importCommand(t, s.DebeziumConnector(map[string]string{
+			"table.include.list":                                  include,
+			"value.converter":                                     "io.debezium.converters.BinaryDataConverter",
+			"value.converter.delegate.converter.type":             "org.apache.kafka.connect.json.JsonConverter",
+			"transforms.outbox.table.expand.json.payload":         "true",
+			"transforms.outbox.table.fields.additional.placement": "part:partition",
+			"transforms.outbox.table.field.additional.missing":    "ignore",
+		}), "--postgres", s.DB.URL(), "--key-converter", "text")
+	}
+	keys := regexp.MustCompile(`(?m)^[ -]+(?:table|partition|value): (\S+)`)
+	for include, want := range map[string][]string{
+		`public\.doc_\d`: {"public.doc", "part", "json_schema"},
+		`public\.doc.*`:  {"public.doc", "part", "json_schema"},
+		`public\..*_1`:   {"public.doc_1", "part", "json_schema"},
+		`public\.raw`:    {"public.raw", "bytes"},
+	} {
+		var got []string
+		for _, match := range keys.FindAllStringSubmatch(importTables(include).Expect(0).Stdout, -1) {
+			got = append(got, match[1])
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", include, got, want)
+		}
+	}
+	importTables(`public\.doc(_1)?`).Expect(2, "not all of its partitions")
+}
+
 func TestImportReadsStandardInputAndAsksForTheWorker(t *testing.T) {
 	t.Parallel()
 	const connector = `{"connector.class": "PostgresConnector", "table.include.list": "public.outbox",

@@ -14,7 +14,8 @@ import (
 var takesAll = regexp.MustCompile(`^\^?(\.[*+]|\((\?<\w+>)?\.[*+]\))\$?$`)
 
 // eventRouter translates the options of one Outbox Event Router.
-func (t *translator) eventRouter(prefix string, outbox *config.FileOutbox) {
+func (t *translator) eventRouter(prefix string, f *flow) {
+	outbox := &f.outbox
 	option := func(key string) setting { return t.connector.get(prefix + key) }
 	column := func(key, standard string) string { return unlessDefault(t.text(option(key)), standard) }
 	standard := router.DefaultMapping()
@@ -31,7 +32,9 @@ func (t *translator) eventRouter(prefix string, outbox *config.FileOutbox) {
 	if tracing := column("tracing.span.context.field", standard.Tracing.Name); tracing != "" {
 		outbox.Columns.Tracing = &tracing
 	}
-	t.placement(prefix, outbox)
+	ignoreMissing := t.choice(option("table.field.additional.missing"), "error", "ignore") == "ignore"
+	f.skipsMissing = t.isFalse(option("table.fields.additional.error.on.missing")) || ignoreMissing
+	t.placement(t.known(option("table.fields.additional.placement")), f.skipsMissing, outbox)
 	if named := &outbox.Columns; t.in.Connector.isServer && named.Partition+named.Timestamp != "" {
 		named.Partition, named.Timestamp = "", ""
 		t.change("Debezium Server's Kafka sink ignores the router's partition and timestamp columns, so they were left out.")
@@ -83,10 +86,7 @@ func (t *translator) rewrite(regex, replacement setting) config.FileRewrite {
 }
 
 // placement reads column:placement[:alias] entries.
-func (t *translator) placement(prefix string, outbox *config.FileOutbox) {
-	entries := t.known(t.connector.get(prefix + "table.fields.additional.placement"))
-	ignoreMissing := t.choice(t.connector.get(prefix+"table.field.additional.missing"), "error", "ignore") == "ignore"
-	optional := t.isFalse(t.connector.get(prefix+"table.fields.additional.error.on.missing")) || ignoreMissing
+func (t *translator) placement(entries setting, optional bool, outbox *config.FileOutbox) {
 	for _, entry := range entries.list() {
 		fields := strings.Split(strings.TrimRight(entry, ":"), ":")
 		if len(fields) < 2 || len(fields) > 3 {

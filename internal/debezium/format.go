@@ -75,30 +75,39 @@ func (t *translator) readConverter(from *settings, key string) converter {
 	return c
 }
 
-// choose settles whether a binary converter or its delegate does the work.
-func (t *translator) choose(c converter, part string, neverBytes bool) converter {
-	if c.delegate == nil {
-		return c
-	}
-	if neverBytes || c.delegate.Encoding == router.Text {
+// choose settles whether a binary converter or its delegate writes a column.
+// In doubt it takes bytes, which a relay refuses for a column of another type.
+func (t *translator) choose(c converter, part string, table capturedTable, column string, neverBytes, expands bool) converter {
+	switch {
+	case c.delegate == nil:
+	case neverBytes, c.delegate.Encoding == router.Text && !expands: // as text, bytea is its bytes too
+		return *c.delegate
+	case !table.wasLookedUp():
+		fix := "format." + part + " to " + string(c.delegate.Encoding)
+		if expands {
+			fix += " and format.expand_json to true"
+		}
+		t.todo("%s passes bytea through and gives other types to its delegate. If the %s column is not bytea, set %s, or import again with --postgres.", c.key, part, fix)
+	case !slices.Contains(table.byteaColumns, column):
 		return *c.delegate
 	}
-	t.todo("%s passes bytea through and gives other types to its delegate. If the %s column is not bytea, set format.%[2]s to %s.", c.key, part, c.delegate.Encoding)
 	return c
 }
 
 // format completes an outbox with the converters and the modes of column types.
-func (t *translator) format(outbox *config.FileOutbox) {
+func (t *translator) format(outbox *config.FileOutbox, table capturedTable) {
 	format := &outbox.Format
 	format.Decimal = unlessDefault(router.DecimalMode(t.choice(t.connector.get("decimal.handling.mode"), "precise", "string", "double")), router.DecimalPrecise)
 	format.Binary = unlessDefault(router.BinaryMode(t.choice(t.connector.get("binary.handling.mode"), "bytes", "base64", "base64-url-safe", "hex")), router.BinaryBytes)
 	format.Time = unlessDefault(router.TimeMode(t.choice(t.connector.get("time.precision.mode"),
 		"adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds")), router.TimeAdaptive)
 
-	isStruct := len(outbox.Envelope) > 0
-	key := t.choose(t.converter("key"), "key", format.Binary != "")
-	value := t.choose(t.converter("value"), "value", format.Binary != "" || isStruct || format.ExpandJSON)
-	headers := t.choose(t.converter("header"), "headers", true)
+	isStruct, isMessage := len(outbox.Envelope) > 0, outbox.Table == ""
+	neverBytes := format.Binary != "" || isMessage
+	standard := router.DefaultMapping()
+	key := t.choose(t.converter("key"), "key", table, *cmp.Or(outbox.Columns.Key, &standard.Key.Name), neverBytes, false)
+	value := t.choose(t.converter("value"), "value", table, cmp.Or(outbox.Columns.Payload, standard.Payload.Name), neverBytes || isStruct, format.ExpandJSON)
+	headers := t.choose(t.converter("header"), "headers", table, "", true, false)
 	format.Key = unlessDefault(key.Encoding, router.Text)
 	format.Value = unlessDefault(value.Encoding, router.Text)
 	format.Headers = unlessDefault(headers.Encoding, router.Text)
@@ -111,6 +120,8 @@ func (t *translator) format(outbox *config.FileOutbox) {
 	switch {
 	case value.Encoding == router.Text && (isStruct || format.ExpandJSON):
 		t.refuse(value.setting, "with an envelope or an expanded payload StringConverter writes Struct{...}, which is Java's debug output and no format; use JsonConverter, or drop the envelope and the expansion")
+	case value.Encoding == router.Text && isMessage:
+		t.todo("%s: for a WAL message whose payload is an object, StringConverter writes Struct{...}, and outboxd the JSON. Make sure that the payloads are strings, or that consumers take JSON.", value.key)
 	case value.Encoding == router.Bytes && isStruct:
 		t.refuse(value.setting, "%s cannot write an envelope", value.className())
 	case value.Encoding == router.Bytes:

@@ -79,6 +79,7 @@ func outboxWith(keys string) string {
 }
 
 const (
+	binaryValues     = "value.converter=io.debezium.converters.BinaryDataConverter | value.converter.delegate.converter.type=JsonConverter | value.converter.delegate.converter.type.schemas.enable=false"
 	unwrapTombstones = "transforms=outbox,u | ~route.tombstone.on.empty.payload=true | transforms.u.type=ExtractNewRecordState | transforms.u."
 	renamed          = `topic_rewrites: [{match: "(.*)", replace: "eu.{1}"}]`
 	dropIf           = "transforms=outbox,f | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | predicates.p.type="
@@ -118,13 +119,20 @@ func TestTranslations(t *testing.T) {
 		"version 1": {"topic.prefix= | database.server.name=shop | table.include.list= | table.whitelist=public.old | ~table.field.event.payload.id=k | value.converter=io.debezium.converters.ByteBufferConverter",
 			`outboxes: [{table: public.old, columns: {key: k, type: ""}, format: {value: bytes}}]`, ""},
 		"placement": {jsonValues + " | ~table.fields.additional.placement=a:HEADER:$b, c : envelope ,p:partition:x | ~table.fields.additional.error.on.missing=false",
-			`outboxes: [{table: public.outbox, columns: {type: "", partition: p}, headers: [{name: $$b, column: a, optional: true}], envelope: [{column: c, optional: true}], format: {value: json}}]`, ""},
-		"expansion": {jsonValues + " | ~table.expand.json.payload=true", outboxWith("format: {value: json, expand_json: true}"), "null members, empty arrays and all digits"},
-		"modes":     {jsonValues + " | value.converter.decimal.format=numeric | time.precision.mode=connect | binary.handling.mode=hex", outboxWith("format: {value: json, decimal_as_number: [value], time: connect, binary: hex}"), ""},
-		"delegate":  {"value.converter=io.debezium.converters.BinaryDataConverter | value.converter.delegate.converter.type=JsonConverter | value.converter.delegate.converter.type.schemas.enable=false", outboxWith("format: {value: bytes}"), "set format.value to json"},
+			`outboxes: [{table: public.outbox, columns: {type: "", partition: p}, headers: [{name: $$b, column: a, optional: true}], envelope: [{column: c, optional: true}], format: {value: json}}]`, "no column p, remove columns.partition"},
+		"expansion":              {jsonValues + " | ~table.expand.json.payload=true", outboxWith("format: {value: json, expand_json: true}"), "null members, empty arrays and all digits"},
+		"modes":                  {jsonValues + " | value.converter.decimal.format=numeric | time.precision.mode=connect | binary.handling.mode=hex", outboxWith("format: {value: json, decimal_as_number: [value], time: connect, binary: hex}"), ""},
+		"delegate":               {binaryValues, outboxWith("format: {value: bytes}"), "set format.value to json"},
+		"delegate and expansion": {binaryValues + " | ~table.expand.json.payload=true", outboxWith("format: {value: bytes}"), "not bytea, set format.value to json and format.expand_json to true"},
+		"delegate for messages":  {binaryValues + " | " + decode + " | table.exclude.list=.* | message.prefix.include.list=a", `outboxes: [{message_prefix: [a], columns: {type: ""}, format: {value: json}}]`, ""},
 
-		"heartbeat table": {onlyOutbox + " | table.include.list=public.outbox,public.beat | heartbeat.action.query=UPDATE beat SET at = now()", outboxWith(""), "heartbeat table public.beat"},
-		"filtered table":  {onlyOutbox + " | table.include.list=public.outbox,public.other | transforms=f,outbox | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | transforms.f.negate=true", outboxWith(""), "a Filter drops"},
+		"heartbeat table":        {onlyOutbox + " | table.include.list=public.outbox,public.beat | heartbeat.action.query=UPDATE beat SET at = now()", outboxWith(""), "heartbeat table public.beat"},
+		"routed heartbeat table": {"table.include.list=public.outbox,public.cdc_heartbeat | heartbeat.action.query=UPDATE cdc_heartbeat SET at = now()", outboxWith(""), "heartbeat table public.cdc_heartbeat"},
+		"beats in an outbox": {"table.include.list=public.outbox,public.mail | heartbeat.action.query=INSERT INTO mail VALUES (1)",
+			`outboxes: [{table: public.outbox, columns: {type: ""}}, {table: public.mail, columns: {type: ""}}]`, "names public.mail"},
+		"signal table":       {"table.include.list=public.outbox,public.signals | signal.data.collection=public.signals", outboxWith(""), "signal table public.signals"},
+		"table listed twice": {"table.include.list=public.outbox,public.outbox", outboxWith(""), ""},
+		"filtered table":     {onlyOutbox + " | table.include.list=public.outbox,public.other | transforms=f,outbox | transforms.f.type=KAFKA.transforms.Filter | transforms.f.predicate=p | transforms.f.negate=true", outboxWith(""), "a Filter drops"},
 		"two routers": {onlyOutbox + " | table.include.list=public.outbox,public.mail | transforms=outbox,m | transforms.m.type=EventRouter | transforms.m.route.topic.replacement=mail",
 			`outboxes: [{table: public.outbox, columns: {type: ""}}, {table: public.mail, topic: mail, columns: {type: ""}}]`, ""},
 		"predicate holds":         {renameIf + `outbox\.event\..*`, outboxWith(renamed), ""},
@@ -146,6 +154,7 @@ func TestTranslations(t *testing.T) {
 		"trace dropped":          {"transforms=outbox,d | transforms.d.type=DropHeaders | transforms.d.headers=traceparent", `outboxes: [{table: public.outbox, columns: {type: "", tracing: ""}}]`, ""},
 		"other columns":          {"column.exclude.list=public.outbox.note | column.mask.with.3.chars=public.users.name", outboxWith(""), ""},
 		"only messages":          {decode + ` | table.include.list= | table.exclude.list=.* | message.prefix.include.list=a,b\.c`, `outboxes: [{message_prefix: [a, b.c], columns: {type: ""}}]`, "transactional"},
+		"messages as text":       {decode + " | message.prefix.include.list=a", "", "StringConverter writes Struct{...}"},
 
 		"topic creation": {"topic.creation.default.partitions=6 | topic.creation.default.replication.factor=-1 | topic.creation.default.retention.ms=1000 | topic.creation.groups=g | topic.creation.g.include=a.*,b | topic.creation.g.exclude=ab | topic.creation.g.partitions=2",
 			`kafka: {create_topics: {partitions: 6, replication_factor: -1, overrides: [{match: "a.*|b", except: ab, partitions: 2}, {match: ".*", config: {retention.ms: "1000"}}]}}`, ""},

@@ -11,7 +11,10 @@ import (
 	"outboxd/internal/router"
 )
 
-var plainPrefix = regexp.MustCompile(`^\^?((?:[\w:/.-]|\\\.)+)\$?$`)
+var (
+	plainPrefix   = regexp.MustCompile(`^\^?((?:[\w:/.-]|\\\.)+)\$?$`)
+	heartbeatName = regexp.MustCompile(`(?i)heart_?beat|keep_?alive|(^|_)(hb|beats?)(_|$)`)
+)
 
 // outboxes makes one outbox of each table, and of the WAL messages, whose
 // records reach an Outbox Event Router.
@@ -24,8 +27,16 @@ func (t *translator) outboxes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var routed []routedTable
 	for _, table := range tables {
-		t.tableOutbox(table)
+		if outbox, ok := t.tableOutbox(table, len(tables) == 1); ok {
+			routed = append(routed, routedTable{table, outbox})
+		}
+	}
+	for _, table := range t.joinPartitions(routed) {
+		t.outboxTables = append(t.outboxTables, table.Name)
+		table.outbox.Table = t.tableName(table.Name)
+		t.addOutbox(table.outbox, table.capturedTable)
 	}
 	t.messageOutbox()
 	if len(t.file.Outboxes) == 0 && len(t.refusals) == 0 {
@@ -46,34 +57,56 @@ func (t *translator) startFlow(names ...string) flow {
 	return flow{topic: topicShape(t.topicPrefix().value + delimiter + strings.Join(names, delimiter))}
 }
 
-func (t *translator) tableOutbox(table capturedTable) {
+// tableOutbox reports false for a table that gives no events.
+func (t *translator) tableOutbox(table capturedTable, isOnly bool) (config.FileOutbox, bool) {
 	name := table.String()
 	if strings.EqualFold(name, t.connector.get("signal.data.collection").value) {
 		t.change("The signal table %s is no longer read. `outboxd replay` sends rows again.", name)
-		return
+		return config.FileOutbox{}, false
 	}
 	f := t.startFlow(table.Schema, table.Table)
 	f.isRow = true
 	f = t.follow(f)
 	beats := regexp.MustCompile(`(?i)\b` + regexp.QuoteMeta(table.Table) + `\b`).MatchString(t.connector.get("heartbeat.action.query").value)
+	// The query may write to an outbox too, and leaving that out would lose events.
+	inDoubt := beats && !isOnly && !table.wasLookedUp()
 	required := requiredColumns(f.outbox.Columns)
-	lacking := slices.IndexFunc(required, func(column string) bool {
-		return !strings.Contains(column, "$") && !slices.Contains(table.columns, column)
-	})
+	lacking := slices.IndexFunc(required, table.lacks)
 	switch {
 	case f.dropped:
 		t.change("%s is left out, since a Filter drops its records.", name)
-	case !f.routed && beats:
-		t.change("The heartbeat table %s is left out, and its topic gets no more records.", name)
+	case beats && !f.routed, inDoubt && heartbeatName.MatchString(table.Table):
+		t.change("The heartbeat table %s is left out, and gives no more records.", name)
 	case !f.routed:
 		t.refuse(setting{key: "table.include.list"}, "%s does not reach the Outbox Event Router, and outboxd publishes no plain table changes; leave that table to a connector of its own, and take it out of the list", name)
-	case table.columns != nil && lacking >= 0:
+	case lacking >= 0:
 		t.change("%s is left out: it has no column %s, so the router fails on its rows.", name, required[lacking])
-	case !slices.Contains(t.outboxTables, table.root): // several partitions lead to one root
-		t.outboxTables = append(t.outboxTables, table.root)
-		f.outbox.Table = t.tableName(table.root)
+	default:
+		if inDoubt {
+			t.todo("heartbeat.action.query names %s. If that table holds no events, take it out of outboxes.", name)
+		}
+		t.optionalColumns(table, &f)
 		t.columnFilters(name, f.outbox)
-		t.addOutbox(f.outbox)
+		return f.outbox, true
+	}
+	return config.FileOutbox{}, false
+}
+
+// optionalColumns handles the columns that Debezium can do without, and that
+// outboxd demands once they are named.
+func (t *translator) optionalColumns(table capturedTable, f *flow) {
+	isMissing := func(key, column string) bool {
+		if !table.wasLookedUp() {
+			t.todo("If %s has no column %s, remove columns.%s: Debezium does without it, and outboxd does not.", table.Name, column, key)
+		}
+		return table.lacks(column)
+	}
+	named := &f.outbox.Columns
+	if f.skipsMissing && named.Partition != "" && isMissing("partition", named.Partition) {
+		named.Partition = ""
+	}
+	if named.Tracing != nil && *named.Tracing != "" && isMissing("tracing", *named.Tracing) {
+		named.Tracing = new("")
 	}
 }
 
@@ -100,11 +133,11 @@ func (t *translator) messageOutbox() {
 		}
 	}
 	t.change("WAL messages arrive whole, with null members, empty arrays and all digits. Their prefix must match in letter case, and only transactional ones are events.")
-	t.addOutbox(f.outbox)
+	t.addOutbox(f.outbox, capturedTable{})
 }
 
-func (t *translator) addOutbox(outbox config.FileOutbox) {
-	t.format(&outbox)
+func (t *translator) addOutbox(outbox config.FileOutbox, table capturedTable) {
+	t.format(&outbox, table)
 	outbox.Topic = unlessDefault(outbox.Topic, router.DefaultMapping().Topic)
 	t.file.Outboxes = append(t.file.Outboxes, outbox)
 }

@@ -32,8 +32,18 @@ var (
 // capturedTable is a table whose rows Debezium reads.
 type capturedTable struct {
 	postgres.Name
-	root    postgres.Name // the partitioned table that it belongs to, or else itself
-	columns []string      // nil unless it was looked up
+	root postgres.Name // the partitioned table that it belongs to, or else itself
+
+	// The rest is known only of a table that was looked up.
+	columns, byteaColumns []string
+	isLeaf                bool // a partition that stores rows
+	leaves                int  // how many of those its root has
+}
+
+func (c capturedTable) wasLookedUp() bool { return c.columns != nil }
+
+func (c capturedTable) lacks(column string) bool {
+	return c.wasLookedUp() && !strings.Contains(column, "$") && !slices.Contains(c.columns, column)
 }
 
 // tables returns the tables that pass the connector's lists. It asks the
@@ -86,7 +96,11 @@ func (t *translator) namedTables(include setting) (tables []capturedTable, allPl
 
 const tablesSQL = `
 SELECT n.nspname, c.relname, rn.nspname, r.relname,
-  array(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid)
+  array(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid),
+  array(SELECT attname::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    WHERE attrelid = c.oid AND typsend = 'pg_catalog.byteasend'::regproc),
+  c.relispartition AND c.relkind = 'r',
+  count(*) FILTER (WHERE c.relispartition AND c.relkind = 'r') OVER (PARTITION BY r.oid)
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_class r ON r.oid = coalesce(pg_partition_root(c.oid), c.oid)
@@ -109,7 +123,7 @@ func (t *translator) listTables(ctx context.Context) ([]capturedTable, error) {
 	defer pool.Close()
 	rows, _ := pool.Query(ctx, tablesSQL)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (table capturedTable, err error) {
-		err = row.Scan(&table.Schema, &table.Table, &table.root.Schema, &table.root.Table, &table.columns)
+		err = row.Scan(&table.Schema, &table.Table, &table.root.Schema, &table.root.Table, &table.columns, &table.byteaColumns, &table.isLeaf, &table.leaves)
 		return table, err
 	})
 }

@@ -20,6 +20,7 @@ type flow struct {
 	topic  string // with anyText for each part that import cannot know
 
 	isRow, routed, dropped bool
+	skipsMissing           bool // the router ignores an additional column that the table lacks
 }
 
 // follow applies each transform whose predicate holds.
@@ -43,7 +44,7 @@ func (t *translator) transform(prefix string, class setting, f *flow) {
 		t.refuse(class, "it is missing")
 	case is(debezium + "outbox.EventRouter"):
 		if f.isRow && !f.routed {
-			t.eventRouter(prefix, &f.outbox)
+			t.eventRouter(prefix, f)
 			f.routed = true
 			f.topic = topicShape(f.outbox.Topic)
 		}

@@ -93,6 +93,9 @@ const newSlotSteps = `plugin.name is %s, and outboxd cannot read such a slot. Mo
 5. When you no longer need a way back: SELECT pg_drop_replication_slot('%[4]s');`
 
 func (t *translator) slot() {
+	if t.isTrue(t.connector.get("slot.drop.on.stop")) {
+		t.todo("slot.drop.on.stop=true: the connector destroys its slot whenever it stops or is reconfigured, and with it the events in between. Pause the writers, set it to false, and only then deploy outboxd: a relay that finds no slot makes it, and publishes in the connector's place.")
+	}
 	slot := cmp.Or(t.text(t.connector.get("slot.name")), "debezium")
 	if plugin := cmp.Or(t.known(t.connector.get("plugin.name")).value, "decoderbufs"); !strings.EqualFold(plugin, "pgoutput") {
 		// Slots are named across the whole server, which may carry several connectors.
@@ -104,9 +107,6 @@ func (t *translator) slot() {
 		t.file.Postgres.Publication = unlessDefault(cmp.Or(t.text(t.connector.get("publication.name")), "dbz_publication"), "outboxd")
 		t.comments["postgres.slot"] = "the connector's own; `outboxd adopt` takes it over"
 		t.todo("Run `outboxd compare` beside the connector. Then stop the connector and run `outboxd adopt`.")
-	}
-	if t.isTrue(t.connector.get("slot.drop.on.stop")) {
-		t.todo("slot.drop.on.stop=true: the connector destroys its slot whenever it stops or is reconfigured, and with it the events in between. Pause the writers, set it to false, and only then take over.")
 	}
 	flush := t.choice(t.connector.get("lsn.flush.mode"), "connector", "connector_and_driver", "manual")
 	if t.isFalse(t.connector.get("flush.lsn.source")) || flush == "manual" {

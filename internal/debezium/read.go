@@ -158,6 +158,8 @@ func (s *Source) readDocument(node *yaml.Node) error {
 		return s.readStrimziConnector(doc)
 	case strings.EqualFold(doc.Kind, "KafkaConnect"):
 		return s.readStrimziWorker(doc)
+	case doc.Kind == "Template":
+		return errors.New("it is an OpenShift template; import what `oc process` makes of it")
 	case doc.Kind != "":
 		return nil
 	case !doc.Config.IsZero():

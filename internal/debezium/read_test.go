@@ -76,6 +76,7 @@ func TestUnreadableFiles(t *testing.T) {
 		"two connectors": {sample(t, "connector.yaml") + "---\n" + sample(t, "connector.yaml"), "several connectors"},
 		"bad escape":     {"a=b\npassword=hunter2\\u12", "line 2"},
 		"stray line":     {"CONNECT_GROUP_ID=a\nhunter2 b\n", "line 2"},
+		"template":       {"kind: Template\nobjects: [{kind: KafkaConnector}]", "oc process"},
 		"another sink":   {"debezium.source.connector.class=x\ndebezium.sink.type=redis", "Kafka only"},
 		"too many":       {baseConnector + "transforms=" + strings.Repeat("a,", maxItems), "more than 2000"},
 		"quoted values":  {`connector.class="x"`, "has quotes"},

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -72,13 +73,54 @@ func TestCompareFindsEachKindOfDifference(t *testing.T) {
 		Others      int `json:"other_records"`
 	}
 	testkit.Must(t, json.Unmarshal([]byte(process.Stdout()), &report))
-	want := map[string]int{"topic": 1, "partition": 1, "key": 1, "headers": 1, "value": 2, "missing": 1, "bad_event": 1}
+	want := map[string]int{"topic": 1, "partition": 1, "key": 1, "headers": 1, "value": 2, "missing": 1, "extra": 1, "bad_event": 1}
 	if report.Same != 2 || report.Others != 1 || !maps.Equal(report.Differences, want) {
 		t.Errorf("got %+v, want 2 the same, 1 other and %v", report, want)
 	}
 	s.DB.WaitTrue("SELECT count(*) = 0 FROM pg_replication_slots WHERE database = current_database()")
 	if published, state := len(s.Records()), s.Kafka.Records(s.StateTopic()); published != len(changes) || len(state) > 0 {
 		t.Errorf("compare wrote to Kafka: %d events and %d states", published-len(changes), len(state))
+	}
+}
+
+func TestCompareFailsOnRecordsThatOnlyDebeziumWrites(t *testing.T) {
+	t.Parallel()
+	// Records are written as id@connector. The sample's ids are 1 and 2.
+	for name, c := range map[string]struct {
+		records, flags string
+		status         int
+		output         string
+	}{
+		"extra":           {"1@a 7@a 2@a", "", 1, "extra: 1"},
+		"unnamed":         {"1@ 7@ 2@", "", 1, `id "7"`},
+		"shared topics":   {"1@ 7@ 2@", "--shared-topics", 0, "other producers among them: 1"},
+		"other producers": {"1@a 7@b 8@ @a 2@a", "", 0, "other producers among them: 3"},
+		"both ends":       {"0@a 1@a 2@a 3@a", "", 0, "2 the same"},
+		"restarts":        {"1@a 0@a 1@a 2@a 3@a 2@a", "", 0, "2 the same"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := testkit.NewStack(t, testkit.Options{
+				Schema: `CREATE TABLE outbox (id int, aggregatetype text, aggregateid text, payload text); CREATE PUBLICATION outboxd FOR TABLE outbox`,
+				Config: "outboxes: [{table: outbox}]",
+			})
+			s.Kafka.CreateTopic(s.Topic("Order"), 1, nil)
+			process := startCompare(t, s, strings.Fields("--events 2 "+c.flags)...)
+			var records []*kgo.Record
+			for text := range strings.FieldsSeq(c.records) {
+				record := &kgo.Record{Topic: s.Topic("Order"), Key: []byte("k"), Value: []byte("v")}
+				id, connector, _ := strings.Cut(text, "@")
+				for key, value := range map[string]string{"id": id, "__debezium.context.connectorLogicalName": connector} {
+					if value != "" {
+						record.Headers = append(record.Headers, kgo.RecordHeader{Key: key, Value: []byte(value)})
+					}
+				}
+				records = append(records, record)
+			}
+			testkit.Must(t, s.Kafka.Client().ProduceSync(t.Context(), records...).FirstErr())
+			s.DB.Exec(`INSERT INTO outbox SELECT i, 'Order', 'k', 'v' FROM generate_series(1, 3) i`)
+			expectCompare(t, process, c.status, c.output)
+		})
 	}
 }
 

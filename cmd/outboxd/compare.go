@@ -20,7 +20,8 @@ compare topic, partition, key, headers and value with the record that Debezium
 wrote for the same id. Nothing is left behind, in PostgreSQL or in Kafka.
 
 Without --events or --duration it stops at 1000 events or after a minute. It exits
-with 0 if there were events and all were the same.`,
+with 0 if there were events, all were the same, and Debezium wrote no others
+among them.`,
 		Example: "  outboxd compare --config outboxd.yaml --events 10000 --duration 10m",
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -44,6 +45,7 @@ with 0 if there were events and all were the same.`,
 	cmd.Flags().IntVar(&limits.Events, "events", 0, "stop after `N` events")
 	cmd.Flags().DurationVar(&limits.Duration, "duration", 0, "stop after this long")
 	cmd.Flags().DurationVar(&limits.Wait, "wait", 30*time.Second, "how long Debezium may then take to write the events")
+	cmd.Flags().BoolVar(&limits.SharedTopics, "shared-topics", false, "take records with unknown ids for another producer's")
 	addJSONFlag(cmd)
 	return cmd
 }

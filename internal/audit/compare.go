@@ -33,6 +33,8 @@ type Sampling struct {
 	Events   int
 	Duration time.Duration
 	Wait     time.Duration // for the other publisher, after the last event
+	// SharedTopics takes every record of no sampled event for another producer's.
+	SharedTopics bool
 }
 
 // sampled is an event as outboxd would publish it, and what was found of it.
@@ -62,6 +64,9 @@ func Compare(ctx context.Context, c config.Config, limits Sampling, log *slog.Lo
 	m := newMatcher(cluster, starts, sample)
 	if err := m.search(ctx, limits.Wait); err != nil {
 		return Comparison{}, err
+	}
+	if limits.SharedTopics {
+		m.strangers = strangers{records: m.strangers.records}
 	}
 	return summarize(sample, m.strangers), nil
 }

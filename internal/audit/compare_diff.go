@@ -21,6 +21,7 @@ type Part string
 // The values of Part, in the order of a report.
 const (
 	PartMissing   Part = "missing"
+	PartExtra     Part = "extra"
 	PartBadEvent  Part = "bad_event"
 	PartTopic     Part = "topic"
 	PartPartition Part = "partition"

@@ -24,7 +24,7 @@ type matcher struct {
 	byID        map[string]*namesakes
 	topics      map[string]bool // where outboxd would publish
 	open        int             // ids that may still get a better match
-	strangers   int
+	strangers   strangers
 }
 
 type topicPartition struct {
@@ -33,9 +33,8 @@ type topicPartition struct {
 }
 
 type matchCursor struct {
-	next       int64
-	matched    bool // some record so far was of the sample
-	sinceMatch int
+	next  int64
+	watch strangerWatch
 }
 
 // namesakes are the events with one id, which two outboxes may both use.
@@ -148,14 +147,7 @@ func (m *matcher) readTopic(topic string, deadline time.Time) error {
 			if !deadline.IsZero() && (m.open == 0 || time.Now().After(deadline)) {
 				return errSearchOver
 			}
-			// One publisher writes in commit order, so a record between two of the
-			// sample's is of an event that the sample should hold.
-			if m.match(topic, int32(len(spans)), stored) {
-				m.strangers += cursor.sinceMatch
-				cursor.matched, cursor.sinceMatch = true, 0
-			} else if cursor.matched {
-				cursor.sinceMatch++
-			}
+			m.strangers.add(cursor.watch.see(topic, stored, m.match(topic, int32(len(spans)), stored)))
 			return nil
 		})
 		if err != nil {
@@ -177,17 +169,21 @@ func (m *matcher) cursor(span kafka.Span) *matchCursor {
 	return m.cursors[key]
 }
 
-// match reports whether a record has the id of a sampled event.
-func (m *matcher) match(topic string, partitions int32, stored kafka.Stored) bool {
-	var group *namesakes
-	for _, header := range stored.Headers {
-		if string(header.Key) == "id" {
-			group = m.byID[bareID(header.Value)]
-			break
-		}
-	}
-	if group == nil {
-		return false
+// matchResult is what a record is to the sample.
+type matchResult int
+
+const (
+	matchNone    matchResult = iota // no event has its id
+	matchSame                       // the first record that equals an event
+	matchDiffers                    // an event's likest record so far
+	matchRepeat                     // no better than one before it
+)
+
+func (m *matcher) match(topic string, partitions int32, stored kafka.Stored) matchResult {
+	id, hasID := headerOf(stored, "id")
+	group := m.byID[bareID(id)]
+	if !hasID || group == nil {
+		return matchNone
 	}
 	if group.records++; group.records == len(group.events) {
 		m.open--
@@ -207,10 +203,14 @@ func (m *matcher) match(topic string, partitions int32, stored kafka.Stored) boo
 			break
 		}
 	}
-	if best != nil {
-		best.found, best.differs = true, fewest
+	if best == nil {
+		return matchRepeat
 	}
-	return true
+	best.found, best.differs = true, fewest
+	if len(fewest) > 0 {
+		return matchDiffers
+	}
+	return matchSame
 }
 
 func (m *matcher) partitionOf(s *sampled, partitions int32) int32 {

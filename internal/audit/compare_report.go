@@ -17,8 +17,11 @@ type Comparison struct {
 	Examples  []Difference `json:"examples"`
 }
 
-func summarize(sample []*sampled, strangers int) Comparison {
-	c := Comparison{Events: len(sample), Parts: map[Part]int{}, Strangers: strangers, Examples: []Difference{}}
+func summarize(sample []*sampled, others strangers) Comparison {
+	c := Comparison{Events: len(sample), Parts: map[Part]int{}, Strangers: others.records, Examples: append([]Difference{}, others.examples...)}
+	if others.extra > 0 {
+		c.Parts[PartExtra] = others.extra
+	}
 	for _, s := range sample {
 		differs := s.differs
 		switch {
@@ -38,14 +41,15 @@ func summarize(sample []*sampled, strangers int) Comparison {
 	return c
 }
 
-// Proven reports whether there were events, and all were the same.
-func (c Comparison) Proven() bool { return c.Events > 0 && c.Same == c.Events }
+// Proven reports whether there were events, all were the same, and Debezium wrote no more.
+func (c Comparison) Proven() bool { return c.Events > 0 && len(c.Parts) == 0 }
 
 var compareAdvice = []struct {
 	part   Part
 	advice string
 }{
 	{PartMissing, "Is the connector running, and on these brokers? If it lags, raise --wait."},
+	{PartExtra, "An outbox is missing from the configuration. If another producer with id headers writes to these topics, pass --shared-topics."},
 	{PartBadEvent, "outboxd would halt on these, or quarantine them."},
 	{PartTopic, "Check topic, topic_rewrites and columns.route."},
 	{PartPartition, "Keys would lose their order at the takeover. Check format.key, columns.key and columns.partition."},
@@ -71,8 +75,8 @@ func (c Comparison) String() string {
 			}
 		}
 	}
-	if c.Strangers > 0 {
-		fmt.Fprintf(&out, "\nRecords among them that outboxd would not have written: %d. Unless another producer uses these topics, an outbox is missing from the configuration.\n", c.Strangers)
+	if others := c.Strangers - c.Parts[PartExtra]; others > 0 {
+		fmt.Fprintf(&out, "\nRecords of other producers among them: %d.\n", others)
 	}
 	return out.String()
 }

@@ -104,6 +104,9 @@ func newTranslator(in Input) (*translator, error) {
 	if class := t.connector.get("connector.class"); strings.TrimSuffix(class.className(), "Connector") != "Postgres" {
 		return nil, fault.New("", "connector.class is %s, and outboxd replaces Debezium's PostgresConnector only", class.value)
 	}
+	if in.Worker != nil && in.Connector.isServer {
+		return nil, fault.New("leave out --worker", "%s is Debezium Server's, which runs on no worker", in.Connector.name)
+	}
 	if in.Worker != nil && in.Worker.worker == nil {
 		return nil, fault.New("give the worker's properties file, a KafkaConnect, or a file of CONNECT_* variables",
 			"%s holds no worker settings: it names neither bootstrap.servers nor a converter", in.Worker.name)

@@ -253,6 +253,12 @@ func TestDefaultsOfVariablesAreNotPrinted(t *testing.T) {
 	}
 }
 
+func TestAPredicateInUseHasAnEffect(t *testing.T) {
+	if result, err := importWith(t, onlyOutbox); err != nil || len(result.NoEffect) > 0 {
+		t.Errorf("got %v (%v), want no setting without effect", result.NoEffect, err)
+	}
+}
+
 func TestConverterFlags(t *testing.T) {
 	connector := read(t, baseConnector+"key.converter=\nvalue.converter=")
 	result, err := Import(t.Context(), Input{Connector: connector, KeyConverter: jsonConverter, ValueConverter: "json"})

@@ -16,6 +16,7 @@ func (t *translator) applies(prefix string, f flow) bool {
 	if !alias.isSet() {
 		return true
 	}
+	t.connector.get("predicates") // only lists the aliases
 	option := func(key string) setting { return t.known(t.connector.get("predicates." + alias.value + "." + key)) }
 	var holds, certain bool
 	switch class := option("type"); class.className() {

@@ -192,6 +192,10 @@ func TestServerSettings(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "producer.value.serializer") {
 		t.Errorf("got %v, want the serializer refused", err)
 	}
+	_, err = Import(t.Context(), Input{Connector: read(t, base), Worker: read(t, "bootstrap.servers=k:1")})
+	if err == nil || !strings.Contains(err.Error(), "no worker") {
+		t.Errorf("got %v, want the worker refused", err)
+	}
 }
 
 func FuzzImport(f *testing.F) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -93,4 +94,26 @@ func TestSnapshotOutlastsARewriteOfItsTable(t *testing.T) {
 	waitedFor(open)
 	commit(open)
 	expectPayloads(t, s, "1")
+}
+
+func TestRowsThatTieKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	for source, published := range map[string]string{"wal": "", "poll": ", columns: {published: published_at}"} {
+		t.Run(source, func(t *testing.T) {
+			t.Parallel()
+			s := testkit.NewStack(t, testkit.Options{
+				Schema: testkit.FiveColumnTable + polledColumns,
+				Config: "source: " + source + "\noutboxes: [{order_by: created_at" + published + "}]",
+			})
+			// The second half is the older, so the server has to sort.
+			s.DB.Exec(`INSERT INTO outbox SELECT gen_random_uuid(), 'Order', 'k', 'Changed', to_jsonb((n + 50) % 100), now() - n / 50 * interval '1s'
+				FROM generate_series(0, 99) n`)
+			want := make([]string, 100)
+			for n := range want {
+				want[n] = strconv.Itoa(n)
+			}
+			s.Start()
+			expectPayloads(t, s, want...)
+		})
+	}
 }

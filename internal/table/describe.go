@@ -20,6 +20,7 @@ type Description struct {
 	Partitioned bool
 	Inherited   bool // it has, or has had, children
 	Columns     []Column
+	Keys        [][]string // sets of columns in which no two rows agree
 }
 
 // Column adds to the router's view of a column what reading it needs.
@@ -27,6 +28,7 @@ type Column struct {
 	router.Column
 	Declared  uint32 // the type's OID before domains are resolved
 	Generated bool
+	Virtual   bool // generated when it is read
 	// Serial is set for a number that a sequence makes rise with time. One with a
 	// cache does not: each session draws from a range of its own.
 	Serial bool
@@ -36,8 +38,13 @@ type Column struct {
 func Describe(ctx context.Context, db postgres.DB, name postgres.Name) (Description, error) {
 	d := Description{Name: name}
 	err := db.QueryRow(ctx, `
-		SELECT c.oid, relkind = 'p', relhassubclass FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE nspname = $1 AND relname = $2 AND relkind IN ('r', 'p')`, name.Schema, name.Table).Scan(&d.OID, &d.Partitioned, &d.Inherited)
+		SELECT c.oid, relkind = 'p', relhassubclass, to_json(ARRAY (
+			SELECT json_agg(attname) FROM pg_index CROSS JOIN unnest(indkey[:indnkeyatts - 1]) part
+				JOIN pg_attribute ON (attrelid, attnum) = (indrelid, part)
+			WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+			GROUP BY indexrelid HAVING bool_and(attnotnull)))
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE nspname = $1 AND relname = $2 AND relkind IN ('r', 'p')`, name.Schema, name.Table).Scan(&d.OID, &d.Partitioned, &d.Inherited, &d.Keys)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return d, fault.New("create it (`outboxd setup` prints the SQL), or name yours in outboxes[].table", "table %s does not exist", name)
 	}
@@ -48,7 +55,7 @@ func Describe(ctx context.Context, db postgres.DB, name postgres.Name) (Descript
 		SELECT attname, base.oid, base.modifier, attnotnull,
 			CASE WHEN attgenerated = '' THEN coalesce(pg_get_expr(adbin, adrelid), '') ELSE '' END, attidentity <> '',
 			(SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = base.oid),
-			atttypid, attgenerated <> '', (attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%', false))
+			atttypid, attgenerated <> '', attgenerated = 'v', (attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%', false))
 				AND base.oid = ANY ('{int2,int4,int8,numeric}'::regtype[])
 				AND NOT EXISTS (SELECT FROM pg_sequence WHERE (seqcache > 1 OR seqincrement < 0) AND seqrelid IN (
 					SELECT refobjid FROM pg_depend WHERE (classid, objid) = ('pg_attrdef'::regclass, def.oid)
@@ -62,7 +69,7 @@ func Describe(ctx context.Context, db postgres.DB, name postgres.Name) (Descript
 		) base
 		WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, d.OID)
 	d.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c Column, err error) {
-		err = row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Default, &c.Identity, &c.Labels, &c.Declared, &c.Generated, &c.Serial)
+		err = row.Scan(&c.Name, &c.Type, &c.Modifier, &c.NotNull, &c.Default, &c.Identity, &c.Labels, &c.Declared, &c.Generated, &c.Virtual, &c.Serial)
 		return c, err
 	})
 	return d, err

@@ -1,9 +1,11 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,18 +84,34 @@ func (d Description) Order(configured []string) (Order, error) {
 		}
 	}
 	if len(configured) > 0 {
-		return Order{Columns: configured, Exact: true}, nil
+		return Order{Columns: d.breakTies(configured), Exact: true}, nil
 	}
-	for _, c := range d.Columns {
-		if c.Serial {
-			return Order{Columns: []string{c.Name}, Exact: true}, nil
-		}
+	if serial := d.serial(); serial != "" {
+		return Order{Columns: []string{serial}, Exact: true}, nil
 	}
 	if d.Column("created_at") != nil {
-		// Rows of one transaction share their time, and mostly lie in their order.
-		return Order{Columns: []string{"created_at", "ctid"}}, nil
+		return Order{Columns: d.breakTies([]string{"created_at"})}, nil
 	}
 	return Order{}, nil
+}
+
+func (d Description) serial() string {
+	if i := slices.IndexFunc(d.Columns, func(c Column) bool { return c.Serial }); i >= 0 {
+		return d.Columns[i].Name
+	}
+	return ""
+}
+
+// breakTies orders rows that agree in columns, as those of one transaction do in
+// their time. Such rows mostly lie in their order. Columns that allow no ties stay
+// as they are, so that an index can serve them.
+func (d Description) breakTies(columns []string) []string {
+	lacks := func(name string) bool { return !slices.Contains(columns, name) }
+	if slices.ContainsFunc(columns, func(name string) bool { return d.Column(name).Serial }) ||
+		slices.ContainsFunc(d.Keys, func(key []string) bool { return !slices.ContainsFunc(key, lacks) }) {
+		return columns
+	}
+	return append(slices.Clone(columns), cmp.Or(d.serial(), "ctid"))
 }
 
 // Selection is some rows of a table, in the shape of Description.Shape.

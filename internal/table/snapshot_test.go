@@ -3,6 +3,7 @@ package table_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,6 +51,30 @@ func TestOrderTrustsOnlyASequenceThatRises(t *testing.T) {
 		testkit.Must(t, err)
 		if order.Columns[0] != want || order.Exact != (want == "seq") {
 			t.Errorf("seq %s: the order is %+v, want it by %s", column, order, want)
+		}
+	}
+}
+
+func TestOrderBreaksTheTiesOfAConfiguredOne(t *testing.T) {
+	t.Parallel()
+	db := testkit.SharedPostgres(t).NewDatabase()
+	for columns, want := range map[string]string{
+		"a int, b int":                                     "a b ctid",
+		"a int, b int, seq serial":                         "a b seq",
+		"a int, b serial":                                  "a b",
+		"a int PRIMARY KEY, b int":                         "a b",
+		"a int UNIQUE, b int":                              "a b ctid",
+		"a int, b int, PRIMARY KEY (b, a)":                 "a b",
+		"a int, b int, c int, PRIMARY KEY (a, c)":          "a b ctid",
+		"a int, b int, c int, PRIMARY KEY (a) INCLUDE (c)": "a b",
+	} {
+		db.Exec("DROP TABLE IF EXISTS outbox; CREATE TABLE outbox (" + columns + ")")
+		d, err := table.Describe(t.Context(), db.Pool, postgres.Name{Schema: "public", Table: "outbox"})
+		testkit.Must(t, err)
+		order, err := d.Order([]string{"a", "b"})
+		testkit.Must(t, err)
+		if got := strings.Join(order.Columns, " "); got != want {
+			t.Errorf("%s: the order is by %s, want %s", columns, got, want)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kversion"
 
@@ -154,6 +155,19 @@ func TestCheckOfServersThatAreFullOrDown(t *testing.T) {
 	s.DB.Exec("SELECT pg_create_physical_replication_slot('standby')")
 	s.KafkaLink().Down()
 	expectFindings(t, s, "failure: no replication slot is free", "warning: only one WAL sender", "warning: failover", "failure: cannot reach Kafka")
+
+	s.DB.Exec("SELECT pg_drop_replication_slot('standby')")
+	s.DB.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", s.Slot)
+	s.Postgres.Set("max_slot_wal_keep_size", "32MB")
+	for range 2 {
+		s.DB.Exec("SELECT pg_logical_emit_message(false, 'filler', ''); SELECT pg_switch_wal()")
+	}
+	s.DB.WaitTrue("SELECT count(*) = 0 FROM pg_stat_replication")
+	sender, err := pgconn.Connect(t.Context(), s.DB.URL()+"&replication=database")
+	testkit.Must(t, err)
+	expectFindings(t, s, "failure: no WAL sender is free", "warning: more than half of what would invalidate it", "failure: cannot reach Kafka")
+	testkit.Must(t, sender.Close(t.Context()))
+
 	s.Postgres.Stop()
 	s.Run("check").Expect(1, "cannot reach PostgreSQL", "cannot reach Kafka")
 	s.Run("check", "--offline").Expect(0)

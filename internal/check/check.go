@@ -86,6 +86,7 @@ func Advice(ctx context.Context, db *pgxpool.Pool, c config.Config) []Finding {
 	defer i.cluster.Close()
 	if i.essentials(ctx) {
 		i.database(ctx)
+		i.run(ctx, "brokers", i.brokers)
 		i.topics(ctx)
 	}
 	if ctx.Err() != nil {
@@ -103,13 +104,18 @@ func All(ctx context.Context, db *pgxpool.Pool, c config.Config) []Finding {
 	if hasDatabase {
 		i.database(ctx)
 		i.run(ctx, "bad events", i.badEvents)
+		i.run(ctx, "name", i.holder)
 	}
 	hasKafka := i.run(ctx, "brokers", i.brokers)
 	if hasKafka {
 		i.run(ctx, "topics", i.findTopics)
 		i.topics(ctx)
 	}
-	if !hasDatabase || !i.streams() {
+	if !hasDatabase {
+		return i.findings
+	}
+	if !i.streams() {
+		i.eachTable(ctx, "first start", i.waitingRows)
 		return i.findings
 	}
 	if i.run(ctx, "replication", i.replication) && hasKafka && i.run(ctx, "state", i.storedState) {
@@ -160,6 +166,7 @@ func (i *inspector) database(ctx context.Context) {
 	i.eachTable(ctx, "routes", i.sample)
 	if !i.streams() {
 		i.eachTable(ctx, "index", i.pollIndex)
+		i.run(ctx, "slot", i.leftoverSlot)
 		return
 	}
 	i.run(ctx, "version", i.minorVersion)
@@ -168,6 +175,7 @@ func (i *inspector) database(ctx context.Context) {
 	i.run(ctx, "slot", i.slot)
 	i.run(ctx, "wal limit", i.walLimit)
 	i.run(ctx, "failover", i.failover)
+	i.run(ctx, "failover", i.standbySlots)
 }
 
 func (i *inspector) streams() bool { return i.config.Source == config.SourceWAL }

@@ -14,6 +14,8 @@ import (
 // muchWAL is well above what a healthy slot holds between two restart points.
 const muchWAL = 1 << 30
 
+const firstWithFailoverSlots = 17
+
 func (i *inspector) replication(ctx context.Context) error {
 	var free int
 	err := i.db.QueryRow(ctx, `SELECT current_setting('max_wal_senders')::int - count(*) FROM pg_stat_replication`).Scan(&free)
@@ -79,7 +81,6 @@ func (i *inspector) freeSlots(ctx context.Context) error {
 
 // failover sees only what the primary knows: standbys' own settings are theirs.
 func (i *inspector) failover(ctx context.Context) error {
-	const firstWithFailoverSlots = 17
 	var hasStandby bool
 	var awaited string
 	var stalled []string

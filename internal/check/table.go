@@ -86,7 +86,7 @@ func (i *inspector) streamedColumns(ctx context.Context, o *outbox.Outbox) error
 	for _, column := range o.Description.Columns {
 		switch {
 		case !o.Feed.Plan.Uses(column.Name):
-		case column.Generated && !generated:
+		case column.Virtual, column.Generated && !generated:
 			i.fail(fault.New("map the column that it is computed from", "column %q of %s is generated, and the stream does not carry it", column.Name, o.Table))
 		case slices.Contains(omitted, column.Name):
 			alter := "ALTER PUBLICATION " + postgres.Quote(i.config.Publication)
@@ -95,14 +95,6 @@ func (i *inspector) streamedColumns(ctx context.Context, o *outbox.Outbox) error
 		}
 	}
 	return nil
-}
-
-func (i *inspector) pollIndex(ctx context.Context, o *outbox.Outbox) error {
-	create, err := o.Queue(i.config.Poll).MissingIndex(ctx, i.db)
-	if create != "" {
-		i.warn(create, "%s has no index of its unpublished rows, so every poll reads the whole table", o.Table)
-	}
-	return unlessReported(err)
 }
 
 func (i *inspector) quarantine(ctx context.Context) error {

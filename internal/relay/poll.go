@@ -21,6 +21,7 @@ type poller struct {
 	session
 	crew    *pgxpool.Pool
 	claimed chan *flight
+	refused chan uint64 // the number of a row up to which a mark has failed
 	flights flights
 	workers sync.WaitGroup
 	fail    context.CancelCauseFunc
@@ -34,7 +35,7 @@ type poller struct {
 
 // pollTables is one session of a relay that polls.
 func (r *Relay) pollTables(ctx context.Context) error {
-	p := &poller{session: session{Relay: r}, claimed: make(chan *flight), flights: flights{seats: make(chan struct{}, mostFlights)}}
+	p := &poller{session: session{Relay: r}, claimed: make(chan *flight), refused: make(chan uint64), flights: flights{seats: make(chan struct{}, mostFlights)}}
 	return p.hold(ctx, p, standBy, p.poll)
 }
 
@@ -102,13 +103,15 @@ func (p *poller) run(ctx context.Context) (err error) {
 			err = p.pipeline.tend(ctx)
 		case f := <-p.claimed:
 			err = p.admit(ctx, f)
+		case last := <-p.refused:
+			err = p.markOrHalt(ctx, last)
 		case err = <-p.acknowledged:
 			if p.acknowledged = nil; errors.Is(err, kafka.ErrRejected) {
 				p.awaited, err = 0, p.pipeline.settle(ctx)
 			}
 		}
 		if err == nil && p.acknowledged == nil && p.awaited < p.admitted {
-			p.markOnceAcknowledged()
+			p.markOnceAcknowledged(ctx)
 		}
 	}
 	return err
@@ -124,39 +127,6 @@ func (p *poller) admit(ctx context.Context, f *flight) error {
 		p.admitted++
 	}
 	return p.pipeline.flush(ctx, true)
-}
-
-func (p *poller) markOnceAcknowledged() {
-	cut, last, acknowledged := p.pipeline.sender.Cut(), p.admitted, make(chan error, 1)
-	p.awaited, p.acknowledged = last, acknowledged
-	p.workers.Go(func() {
-		err := cut.Wait(p.marking)
-		if acknowledged <- fromKafka(err); err != nil {
-			return
-		}
-		if err := p.flights.mark(p.marking, last); err != nil {
-			p.fail(err)
-		}
-	})
-}
-
-// markBefore marks the rows before a bad event, which are all settled. If the
-// event's own row has been corrected or removed, the table is read afresh.
-func (p *poller) markBefore(ctx context.Context, ev event.Event) error {
-	number := ev.Position.Row
-	if err := p.flights.mark(ctx, number-1); err != nil {
-		return err
-	}
-	for _, f := range p.flights.through(number) {
-		changed, err := f.Changed(ctx, int(number-f.first))
-		if changed {
-			return errReplay
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // finish marks what Kafka still takes within the grace, and frees the other rows.

@@ -19,6 +19,10 @@ type reader struct {
 
 	heldBack table.Version // the first row that the last round left behind
 	stalled  time.Time     // since when that has been so, or was last logged
+
+	intercepted bool      // the table has a trigger that could undo a mark
+	inspected   time.Time // when that was asked
+	rested      bool      // the last round found nothing
 }
 
 func (r *reader) run(ctx context.Context) error {
@@ -43,10 +47,26 @@ func (r *reader) reopen(ctx context.Context) error {
 	return box.Queue(r.config.Poll).Check(ctx, r.crew)
 }
 
+// queue looks for triggers now and then while there is work, so that a table
+// without any pays nothing for each row.
+func (r *reader) queue(ctx context.Context, conn *pgx.Conn) (queue table.Queue, err error) {
+	queue = r.box.Queue(r.config.Poll)
+	if !r.rested && time.Since(r.inspected) > watchInterval {
+		r.inspected = time.Now()
+		r.intercepted, err = queue.Intercepted(ctx, conn)
+	}
+	queue.ReadBack = r.intercepted
+	return queue, err
+}
+
 // round claims what is waiting now, and rests if that was nothing.
 func (r *reader) round(ctx context.Context, conn *pgx.Conn) error {
+	queue, err := r.queue(ctx, conn)
+	if err != nil {
+		return err
+	}
 	began, idle := time.Now(), true
-	listing := r.box.Queue(r.config.Poll).List(conn.PgConn(), r.config.Poll.BatchSize, r.flights.rows())
+	listing := queue.List(conn.PgConn(), r.config.Poll.BatchSize, r.flights.rows())
 	for {
 		batch, err := listing.Next(ctx)
 		if err != nil {
@@ -61,6 +81,7 @@ func (r *reader) round(ctx context.Context, conn *pgx.Conn) error {
 		}
 		idle = idle && !claimed
 	}
+	r.rested = idle
 	r.noteHeldBack(listing.HeldBack)
 	took := time.Since(began)
 	// Rows that were locked but held back would look like another worker's.

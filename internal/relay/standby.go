@@ -3,8 +3,11 @@ package relay
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
+	"outboxd/internal/check"
+	"outboxd/internal/fault"
 	"outboxd/internal/retry"
 	"outboxd/internal/telemetry"
 )
@@ -30,8 +33,11 @@ func (s *session) lock(ctx context.Context, wait waiter) (time.Time, error) {
 			// The tables may have changed while we stood by.
 			err = errors.Join(s.lease.Volunteer(ctx, false), s.describe(ctx))
 		}
-		if err != nil || !locked.IsZero() {
+		if err != nil {
 			return locked, err
+		}
+		if !locked.IsZero() {
+			return locked, s.lease.Announce(ctx, check.Duties(s.config))
 		}
 		if err := wait(ctx, s, time.Since(began)); err != nil {
 			return time.Time{}, err
@@ -48,6 +54,7 @@ func standBy(ctx context.Context, s *session, waited time.Duration) error {
 	if waited < lockInterval || time.Since(s.probed) < probeInterval {
 		return nil // a halted instance holds the lock for less than that
 	}
+	s.telemetry.SetQuarantined(0) // the owner counts them
 	if !s.probed.IsZero() {
 		if err := s.lease.Volunteer(ctx, false); err != nil {
 			return err
@@ -57,7 +64,19 @@ func standBy(ctx context.Context, s *session, waited time.Duration) error {
 		return fromKafka(err)
 	}
 	s.probed, s.started = time.Now(), true
-	s.indicator.enter(telemetry.Standby, "another instance holds the lock")
+	asking, cancel := context.WithTimeout(ctx, probeInterval)
+	defer cancel()
+	unserved, err := check.Unserved(asking, s.pool, s.config)
+	if _, stranger := errors.AsType[*fault.Setup](err); stranger {
+		return err
+	}
+	// Any other failure, such as a server that is out of connections, need not
+	// keep this instance from taking over.
+	reason := "another instance holds the lock"
+	if len(unserved) > 0 {
+		reason += ", and does not relay " + strings.Join(unserved, ", ")
+	}
+	s.indicator.enter(telemetry.Standby, reason)
 	return s.lease.Volunteer(ctx, true)
 }
 

@@ -39,3 +39,9 @@ func (q Queue) Backlog(ctx context.Context, db postgres.DB, id string, xmin uint
 	}
 	return b, err
 }
+
+// CountWaiting counts no further than limit.
+func (q Queue) CountWaiting(ctx context.Context, db postgres.DB, limit int) (rows int, err error) {
+	err = db.QueryRow(ctx, "SELECT count(*) FROM (SELECT"+q.waiting()+" LIMIT $1) rows", limit).Scan(&rows)
+	return rows, err
+}

@@ -10,8 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"outboxd/internal/fault"
-	"outboxd/internal/postgres"
 	"outboxd/internal/router"
 )
 
@@ -109,53 +107,6 @@ func (c *Claim) findBounds(ctx context.Context, batch []Entry) error {
 		c.bounds[entry.part] = bound
 	}
 	return nil
-}
-
-// Mark records that the first n rows are delivered, and gives up all locks. A row
-// that has changed since the locks expired stays as it is, and is sent again.
-func (c *Claim) Mark(ctx context.Context, n int) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if n <= c.marked {
-		return nil
-	}
-	defer c.release()
-	if err := c.mark(ctx, c.Entries[c.marked:n]); err != nil {
-		return fmt.Errorf("marking delivered rows of %s: %w", c.queue.Table.Name, err)
-	}
-	c.marked = n
-	return nil
-}
-
-func (c *Claim) mark(ctx context.Context, batch []Entry) (err error) {
-	if c.tx == nil {
-		if batch, err = c.lockAgain(ctx, batch); err != nil {
-			return err
-		}
-	}
-	q := c.queue
-	statement := "UPDATE " + q.Table.Name.SQL() + " SET " + postgres.Quote(q.Published) + " = statement_timestamp()"
-	if q.Delete {
-		statement = "DELETE FROM " + q.Table.Name.SQL()
-	}
-	for part, tuples := range byPartition(batch) {
-		tag, err := onTuples(ctx, c.tx.Conn(), statement+c.where(part), tuples, nil).Close()
-		if err != nil {
-			return err
-		}
-		if tag.RowsAffected() == 0 {
-			return fault.New("let the relay's role past the trigger or rule that discards its change", "the rows stay as they were, and would be sent for ever")
-		}
-	}
-	return c.tx.Commit(ctx)
-}
-
-func (c *Claim) lockAgain(ctx context.Context, batch []Entry) (locked []Entry, err error) {
-	if err := c.begin(ctx); err != nil {
-		return nil, err
-	}
-	err = c.find(ctx, c.tx.Conn(), batch, lockRows, func(i int, _ router.Row) { locked = append(locked, batch[i]) })
-	return locked, err
 }
 
 // Changed tells whether someone has updated or deleted row i since it was read.

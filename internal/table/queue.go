@@ -26,14 +26,18 @@ type Queue struct {
 	Key, Payload string // column names; Key may be empty
 	Published    string // empty if every row is waiting
 	Delete       bool   // delivered rows are deleted, not marked
+	// ReadBack has each mark look at what it wrote, which an Intercepted table needs.
+	ReadBack bool
 }
 
 // waiting is the FROM and WHERE of the rows that have yet to be delivered.
-func (q Queue) waiting() string {
+func (q Queue) waiting() string { return " FROM " + q.Table.Name.SQL() + q.whereWaiting() }
+
+func (q Queue) whereWaiting() string {
 	if q.Published == "" {
-		return " FROM " + q.Table.Name.SQL()
+		return ""
 	}
-	return " FROM " + q.Table.Name.SQL() + " WHERE " + postgres.Quote(q.Published) + " IS NULL"
+	return " WHERE " + postgres.Quote(q.Published) + " IS NULL"
 }
 
 // Check fails with a *fault.Setup if the table cannot be polled.
@@ -50,8 +54,11 @@ func (q Queue) Check(ctx context.Context, db postgres.DB) error {
 	}
 	var role string
 	var allowed bool
-	if err := db.QueryRow(ctx, "SELECT current_user, "+test, args...).Scan(&role, &allowed); err != nil || allowed {
+	if err := db.QueryRow(ctx, "SELECT current_user, "+test, args...).Scan(&role, &allowed); err != nil {
 		return err
+	}
+	if allowed {
+		return q.checkMarking(ctx, db)
 	}
 	return fault.New("GRANT "+needs+" ON "+q.Table.Name.SQL()+" TO "+postgres.Quote(role), "role %q may not mark or delete the rows of %s", role, q.Table.Name)
 }

@@ -25,7 +25,7 @@ type run struct {
 }
 
 func main() {
-	events := flag.Int("events", 20_000, "the smaller backlog; the larger is ten times that")
+	events := flag.Int("events", 100_000, "the smaller backlog; the larger is ten times that")
 	published := flag.Int("published", 5_000_000, "delivered rows in the large table")
 	rounds := flag.Int("rounds", 1, "runs of each contender, of which the median is shown")
 	version := flag.String("kafka", testkit.KafkaVersion, "an Apache Kafka `version`, or "+testkit.Embedded)
@@ -42,8 +42,8 @@ func main() {
 		kafka := testkit.StartKafka(t, testkit.KafkaOptions{Version: *version, JVM: []string{"-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"}})
 		s := newStage(t, postgres, kafka, *schema)
 		loop, poller := contender{"plain loop", stage.plainLoop}, contender{"poller", stage.poller}
-		s.measure(poller, 20**events) // these warm the broker up
-		s.measure(loop, 10**events)
+		s.measure(poller, 4**events) // these warm the broker up
+		s.measure(loop, 2**events)
 
 		fmt.Println("| Published rows | Backlog | Reader | Events a second | Ratio | Peak memory |\n|---:|---:|---|---:|---:|---:|")
 		compare := func(published int, contenders ...contender) {

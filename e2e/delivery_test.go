@@ -88,7 +88,7 @@ func TestIdleSlotFollowsOtherWrites(t *testing.T) {
 	expectPayloads(t, s)
 }
 
-// It runs alone: beside the other tests, three JVMs may be too slow to form a quorum.
+// It runs alone, since three JVMs that start together would starve the other tests.
 func TestThreeBrokers(t *testing.T) {
 	s := testkit.NewStack(t, testkit.Options{Kafka: &testkit.KafkaOptions{Brokers: 3}})
 	s.Kafka.CreateTopic(s.Topic("Order"), 24, nil)

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Partitions is how many an automatically created topic has.
@@ -57,9 +58,10 @@ func StartKafka(t TB, options KafkaOptions) *Kafka {
 		start = startFake
 	}
 	k := start(t, options)
-	k.Admin = kadm.NewClient(k.Client())
+	client := k.Client()
+	k.Admin = kadm.NewClient(client)
 	Retry(t, "every broker to join", func(ctx context.Context) error {
-		metadata, err := k.Admin.BrokerMetadata(ctx)
+		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client) // kadm would repeat its first list of brokers
 		if err == nil && len(metadata.Brokers) < options.Brokers {
 			return fmt.Errorf("%d of %d have", len(metadata.Brokers), options.Brokers)
 		}

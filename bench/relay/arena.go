@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -74,6 +75,7 @@ func (a *arena) fill(t testkit.TB) {
 		_, err := conn.Exec(t.Context(), sql)
 		testkit.Must(t, err)
 	}
+	syscall.Sync() // or whoever goes first shares the machine with the writing
 }
 
 // inHeat gives work a copy of the slot, and ends what it starts.

@@ -32,8 +32,14 @@ func (s sample) String() string {
 	if s.rate == 0 {
 		return fmt.Sprintf("p50 %s, p99 %s, %.4f cores, %d MB", s.median, s.tail, s.cores, s.peakRSS/1e6)
 	}
-	return fmt.Sprintf("%.0f/s, %s of CPU each, %d MB, first after %s, walsender %.0f%% busy",
-		s.rate, s.cpuPerEvent, s.peakRSS/1e6, s.firstEvent.Round(time.Millisecond), 100*s.walsender)
+	text := fmt.Sprintf("%.0f/s", s.rate)
+	if s.peakRSS > 0 {
+		text += fmt.Sprintf(", %s of CPU each, %d MB, first after %s", s.cpuPerEvent, s.peakRSS/1e6, s.firstEvent.Round(time.Millisecond))
+	}
+	if s.walsender > 0 {
+		text += fmt.Sprintf(", walsender %.0f%% busy", 100*s.walsender)
+	}
+	return text
 }
 
 func (prepare contender) measure(h *heat) sample {

@@ -19,7 +19,7 @@ const Format = 1
 
 // tailOffsets is how much of the topic's end is read first. The rest may be huge,
 // since compaction comes late and keeps each transaction's marker. A former owner
-// writes a few records before it finds its lock gone, never this many.
+// writes only a few records before it finds its lock gone.
 const tailOffsets = 4096
 
 // Stored is what a state topic holds. Each owner writes under its own term as

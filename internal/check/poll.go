@@ -36,7 +36,7 @@ func (i *inspector) waitingRows(ctx context.Context, o *outbox.Outbox) error {
 	if o.Published != "" && o.Description.Column(o.Published) == nil {
 		queue.Published = "" // adding the column leaves every row waiting
 	}
-	rows, err := queue.CountWaiting(ctx, i.db, countLimit)
+	rows, bound, err := i.count(ctx, queue)
 	if err != nil {
 		return unlessReported(err)
 	}
@@ -44,10 +44,7 @@ func (i *inspector) waitingRows(ctx context.Context, o *outbox.Outbox) error {
 	if err != nil {
 		return err
 	}
-	bound, fix := "", "if they were delivered before, delete them first"
-	if rows == countLimit {
-		bound = "at least "
-	}
+	fix := "if they were delivered before, delete them first"
 	if o.Published != "" {
 		fix = "if they were delivered before, set their " + postgres.Quote(o.Published) + " first"
 	}

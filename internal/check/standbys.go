@@ -17,9 +17,11 @@ func (i *inspector) standbySlots(ctx context.Context) error {
 	if err != nil || i.server.major < firstWithFailoverSlots {
 		return err
 	}
-	slot, err := wal.ReadSlot(ctx, i.db, i.config.Slot)
 	hosts := eachHost(config)
-	if slot == nil || len(hosts) == 1 {
+	if len(hosts) == 1 {
+		return nil
+	}
+	if slot, err := wal.ReadSlot(ctx, i.db, i.config.Slot); slot == nil {
 		return err
 	}
 	for _, host := range hosts {

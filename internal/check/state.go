@@ -11,6 +11,7 @@ import (
 	"outboxd/internal/outbox"
 	"outboxd/internal/postgres"
 	"outboxd/internal/retry"
+	"outboxd/internal/table"
 	"outboxd/internal/wal"
 )
 
@@ -118,17 +119,21 @@ func (i *inspector) secondLog(ctx context.Context, o *outbox.Outbox) error {
 // countLimit bounds the rows that are counted.
 const countLimit = 10_000_000
 
+// count also returns the words that go before a number that has reached the limit.
+func (i *inspector) count(ctx context.Context, queue table.Queue) (rows int, bound string, err error) {
+	if rows, err = queue.CountWaiting(ctx, i.db, countLimit); rows == countLimit {
+		bound = "at least "
+	}
+	return rows, bound, err
+}
+
 func (i *inspector) firstStart(ctx context.Context, o *outbox.Outbox) error {
 	if i.stored(o) != nil {
 		return nil
 	}
-	var rows int
-	if err := i.db.QueryRow(ctx, `SELECT count(*) FROM (SELECT FROM `+o.Table.SQL()+` LIMIT $1) rows`, countLimit).Scan(&rows); err != nil {
+	rows, bound, err := i.count(ctx, table.Queue{Table: o.Description})
+	if err != nil {
 		return unlessReported(err)
-	}
-	bound := ""
-	if rows == countLimit {
-		bound = "at least "
 	}
 	switch {
 	case rows == 0:

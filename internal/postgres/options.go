@@ -4,6 +4,9 @@ package postgres
 
 import "github.com/jackc/pgx/v5"
 
+// Epoch is the year 2000, from which binary timestamps count, in Unix microseconds.
+const Epoch = 946_684_800_000_000
+
 // Options says how to reach the database.
 type Options struct {
 	URL          string // any libpq form; it may hold a password, so never print it

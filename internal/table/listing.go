@@ -17,9 +17,6 @@ import (
 // batchBytes bounds the payloads of a batch, as far as their stored size tells.
 const batchBytes = 2 << 20
 
-// postgresEpoch is the year 2000, from which a binary timestamp counts, in Unix microseconds.
-const postgresEpoch = 946_684_800_000_000
-
 // Version names one version of a row. It needs no primary key, and stops matching
 // once anyone updates, deletes or moves the row.
 type Version struct {
@@ -94,7 +91,7 @@ func (q Queue) declare() string {
 	// OFFSET 0 keeps the planner from walking the primary key through every
 	// delivered row to save itself the sort.
 	return fmt.Sprintf(`CLOSE ALL; DECLARE waiting BINARY NO SCROLL CURSOR WITH HOLD FOR
-		SELECT *
+		SELECT part, tuple, writer, era, key, bytes, written
 		FROM (SELECT tableoid, ctid, xmin, `+eraSQL+`, %s, %s, %s, %s%s OFFSET 0) listed (part, tuple, writer, era, key, bytes, written, %s)
 		ORDER BY %[6]s;`, key, bytes, cmp.Or(q.writtenColumn(), unknown), quoteAll(order), q.waiting(), strings.Join(aliases, ", "))
 }
@@ -147,8 +144,8 @@ func (l *Listing) decode(values [][]byte) Entry {
 		key:     number(values[4]), bytes: int(number(values[5])), Written: l.began.UnixMicro(),
 	}
 	// Infinite times, which are the extremes of an int64, fail this test too.
-	if written := int64(number(values[6])); written > 0 && written < entry.Written-postgresEpoch {
-		entry.Written = postgresEpoch + written
+	if written := int64(number(values[6])); written > 0 && written < entry.Written-postgres.Epoch {
+		entry.Written = postgres.Epoch + written
 	}
 	return entry
 }

@@ -131,7 +131,7 @@ func (q Queue) written() string {
 // Oldest returns when the oldest waiting row was written, or the zero time if
 // there is none or the table does not say.
 func (q Queue) Oldest(ctx context.Context, pool *pgxpool.Pool) (oldest time.Time, err error) {
-	if q.written() == unknown {
+	if q.writtenColumn() == "" {
 		return oldest, nil
 	}
 	var micros *int64

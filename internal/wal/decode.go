@@ -9,11 +9,9 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"outboxd/internal/event"
+	"outboxd/internal/postgres"
 	"outboxd/internal/router"
 )
-
-// epochOffset is PostgreSQL's epoch, the year 2000, in Unix microseconds.
-const epochOffset = 946_684_800_000_000
 
 // Kind says which of a Message's fields are set.
 type Kind uint8
@@ -86,7 +84,7 @@ func (c *cursor) byte() byte         { return c.fixed(1)[0] }
 func (c *cursor) uint16() uint16     { return binary.BigEndian.Uint16(c.fixed(2)) }
 func (c *cursor) uint32() uint32     { return binary.BigEndian.Uint32(c.fixed(4)) }
 func (c *cursor) lsn() pglogrepl.LSN { return pglogrepl.LSN(binary.BigEndian.Uint64(c.fixed(8))) }
-func (c *cursor) time() int64        { return int64(binary.BigEndian.Uint64(c.fixed(8))) + epochOffset }
+func (c *cursor) time() int64        { return int64(binary.BigEndian.Uint64(c.fixed(8))) + postgres.Epoch }
 func (c *cursor) counted() []byte    { return c.bytes(int(c.uint32())) }
 
 func (c *cursor) text() []byte {

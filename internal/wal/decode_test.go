@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"outboxd/internal/event"
+	"outboxd/internal/postgres"
 	"outboxd/internal/router"
 )
 
@@ -39,7 +40,7 @@ func TestDecodesATransaction(t *testing.T) {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 	}
-	expect(Transaction{Commit: 0x100, XID: 800, Time: epochOffset + 5}, next(beginMessage, Begin).Transaction)
+	expect(Transaction{Commit: 0x100, XID: 800, Time: postgres.Epoch + 5}, next(beginMessage, Begin).Transaction)
 	expect(&RelationInfo{ID: 0x4010, Table: router.Table{Schema: "public", Name: "outbox", Columns: []router.Column{{Name: "id", Type: 2950, Modifier: -1}}}},
 		next(relationMessage, Relation).Relation)
 	expect(router.Row{[]byte("ab"), nil, {}}, next(insertMessage, Insert).Row)
